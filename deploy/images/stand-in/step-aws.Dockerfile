@@ -1,0 +1,2 @@
+FROM ebb-step:local
+COPY providers /usr/share/ebb/providers
