@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: images.sh [nats] [step] [step-aws] [ebb]      (default: nats step)
+# Usage: images.sh [nats] [step] [step-aws] [moto] [ebb]      (default: nats step)
 #
 # Builds the named images, unless they were already built from the same recipe. They start from
 # official images where a registry answers, and from packages where none does. To skip that
@@ -8,6 +8,7 @@
 #   nats       ebb-nats:local, and its server as target/tools/bin/nats-server
 #   step       ebb-step:local
 #   step-aws   ebb-step-aws:local
+#   moto       ebb-moto:local, an AWS stand-in
 #   ebb        ebb:local; run `cargo build` first
 source "$(dirname "$0")/lib.sh"
 source scripts/images/recipe.sh
@@ -72,12 +73,12 @@ for name; do
         ensure nats
         export_nats_server
         ;;
-    step) ensure step ;;
+    step | moto) ensure "$name" ;;
     step-aws)
         ensure step
         ensure step-aws
         ;;
     ebb) ensure_ebb ;;
-    *) die "unknown image $name; choose from nats, step, step-aws and ebb" ;;
+    *) die "unknown image $name; choose from nats, step, step-aws, moto and ebb" ;;
     esac
 done

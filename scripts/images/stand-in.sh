@@ -63,6 +63,12 @@ stage_step_aws() {
     stage_providers
 }
 
+stage_moto() {
+    conda_forge "$context/python" python=3.12 pip
+    "$context/python/bin/python" -m pip install --quiet --root-user-action ignore \
+        --requirement deploy/images/moto.requirements.txt
+}
+
 # Debug information is most of a program's size, and every byte is copied several times.
 stage_ebb() {
     local program
@@ -75,6 +81,7 @@ ensure_base
 case $1 in
 step) stage_step ;;
 step-aws) stage_step_aws ;;
+moto) stage_moto ;;
 ebb) stage_ebb ;;
 esac
 build "$1" "deploy/images/stand-in/$1.Dockerfile" "$context"

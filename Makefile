@@ -1,0 +1,47 @@
+# Every target does its own set-up, on Linux with Rust and Docker.
+
+# Without this, Terraform checks for updates over the network.
+export CHECKPOINT_DISABLE := 1
+
+.PHONY: help demo test test-aws test-scale lint up down build images stack-images jq
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-11s %s\n", $$1, $$2 }' Makefile
+
+demo: stack-images jq ## Bring an example up, then destroy another in mid-apply
+	@scripts/demo.sh
+
+test: images build ## Run the unit, simulation and end-to-end tests
+	cargo test --locked --workspace
+
+test-aws: stack-images jq ## Take examples/shop up and down with the AWS provider, against moto
+	@scripts/images.sh step-aws moto
+	@scripts/test-aws.sh
+
+test-scale: stack-images jq ## Bring twenty environments up on three appliers
+	@scripts/test-scale.sh
+
+lint: ## Run rustfmt, clippy and shellcheck
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	scripts/lint-shell.sh
+
+up: stack-images ## Start the compose stack
+	@mkdir -p secrets
+	scripts/compose.sh up --detach --wait
+	@echo "export EBB_NATS_URL=nats://$$(scripts/compose.sh port nats 4222)"
+
+down: ## Stop the compose stack, and keep its data
+	scripts/compose.sh down
+
+build: ## Build the six programs
+	cargo build --locked --workspace --bins
+
+images: ## Build the NATS and step images
+	@scripts/images.sh nats step
+
+stack-images: images build
+	@scripts/images.sh ebb
+
+jq:
+	@scripts/need.sh jq

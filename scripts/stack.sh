@@ -1,0 +1,51 @@
+# shellcheck shell=bash
+# A throwaway copy of the compose stack, for the demo and tests. It has its own name, ports and
+# secrets, so it can run beside a real one, and it is removed when the script exits.
+
+compose() { scripts/compose.sh "$@"; }
+
+# The limit turns a hang into a failure.
+ebb() { timeout --foreground 20m "${bin:?}/ebb" "$@"; }
+
+# start_stack NAME [ARGUMENT for `compose up`]...
+start_stack() {
+    # The caller's own settings could point the CLI at a real installation.
+    unset "${!EBB_@}"
+    scratch=$(mktemp -d)
+    mkdir "$scratch/secrets"
+    export COMPOSE_PROJECT_NAME=ebb-$1-$$ COMPOSE_FILE=docker-compose.yml${overlay:+:$overlay}
+    export EBB_NATS_PORT=0 EBB_SERVER_PORT=0 EBB_SECRETS_DIR=$scratch/secrets
+    export EBB_STEP_IMAGE=${step_image:-ebb-step:local} EBB_SLOTS=2
+    shift
+    trap remove_stack EXIT
+
+    say "Starting $COMPOSE_PROJECT_NAME"
+    compose --progress quiet up --detach --wait --wait-timeout 180 "$@"
+    EBB_NATS_URL=nats://$(compose port nats 4222)
+    export EBB_NATS_URL
+}
+
+# step_containers [ARGUMENT for `docker ps`]...; prints the ids of this stack's steps alone.
+step_containers() {
+    docker ps --quiet --filter "network=$COMPOSE_PROJECT_NAME-steps" --filter label=ebb.step "$@"
+}
+
+remove_stack() {
+    local status=$?
+    set +e
+    ((status == 0)) || compose logs --tail 30 >&2
+    say "Removing $COMPOSE_PROJECT_NAME"
+    # Steps outlive their workers and hold the network, so: workers, then steps, then the rest.
+    compose --progress quiet stop --timeout 2 planner applier destroyer gc
+    step_containers --all | xargs --no-run-if-empty docker rm --force --volumes >/dev/null
+    compose --progress quiet down --volumes --timeout 2
+    rm -rf "$scratch"
+    exit "$status"
+}
+
+# expect_status ENVIRONMENT STATUS RESOURCES
+expect_status() {
+    local found
+    found=$(ebb status "$1" --json | jq -r '"\(.status) \([.stacks[].resources] | add // 0)"')
+    [[ $found == "$2 $3" ]] || die "$1: expected status and resource count '$2 $3', found '$found'"
+}
