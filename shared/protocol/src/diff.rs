@@ -1,0 +1,54 @@
+//! What a saved plan would do, with sensitive values masked.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    EnvironmentName, PlanId, RunId, StackName,
+    report::{Changes, StackResult, words},
+    status::Difference,
+};
+
+/// What `ebb show --json` prints.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PlanDiff {
+    pub environment: EnvironmentName,
+    pub plan: PlanId,
+    /// The run that made it.
+    pub run: RunId,
+    /// Why it can no longer be applied.
+    pub stale: Option<String>,
+    pub stacks: BTreeMap<StackName, StackDiff>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct StackDiff {
+    pub result: StackResult,
+    pub changes: Changes,
+    pub note: Option<String>,
+    /// Replacements and deletions first.
+    pub resources: Vec<ResourceDiff>,
+    pub outputs: Vec<Difference>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ResourceDiff {
+    pub address: String,
+    pub action: ResourceAction,
+    /// Where it is moved from.
+    pub previous_address: Option<String>,
+    pub differences: Vec<Difference>,
+}
+
+words!(ResourceAction {
+    Replace = "replace",
+    Delete = "delete",
+    /// Dropped from the state and left to exist.
+    Forget = "forget",
+    Update = "update",
+    Create = "create",
+    Import = "import",
+    Move = "move",
+});

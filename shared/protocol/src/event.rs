@@ -1,0 +1,91 @@
+//! Lifecycle events, as CloudEvents 1.0, and the bodies of the two control messages.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    EnvironmentName, PlanId, RunId, StackName, Timestamp,
+    report::{Refusal, Report, words},
+    status::Finding,
+};
+
+words!(EventType {
+    Accepted = "accepted",
+    Rejected = "rejected",
+    StepStarted = "step-started",
+    StepFinished = "step-finished",
+    AwaitingApproval = "awaiting-approval",
+    Unconverged = "unconverged",
+    Drifted = "drifted",
+    Finished = "finished",
+});
+
+/// A CloudEvent in structured JSON mode.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Event {
+    pub specversion: String,
+    /// The same on a message that is delivered twice.
+    pub id: String,
+    /// `/ebb/` and the installation's id.
+    pub source: String,
+    /// `ebb.` and the last token of the NATS subject.
+    #[serde(rename = "type")]
+    pub event_type: String,
+    /// The environment.
+    pub subject: String,
+    pub time: Timestamp,
+    pub datacontenttype: String,
+    pub data: EventData,
+}
+
+/// The data of any event. Fields that do not belong to its type are left out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct EventData {
+    /// The sender's `id`.
+    pub request: Option<String>,
+    pub run: Option<RunId>,
+    /// Why a request was rejected, or a step failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<Refusal>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stack: Option<StackName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
+    /// Tells apart the steps of an environment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step_id: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<String>,
+    /// How a step ended: `succeeded`, `failed`, `cancelled` or `lost`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<PlanId>,
+    /// What is unconverged or drifted. `ebb status` has all of it if this had to be cut.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub resources: Vec<Finding>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub report: Option<Report>,
+}
+
+/// The body of `cancel-apply`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CancelApply {
+    pub environment: EnvironmentName,
+    /// The destroy that asks.
+    pub run: RunId,
+}
+
+/// The body of `cancel-ack`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CancelAck {
+    pub environment: EnvironmentName,
+    pub run: RunId,
+    /// Whether some step was taken to have ended without its container being seen exited.
+    pub presumed: bool,
+}

@@ -1,0 +1,21 @@
+//! What outsiders may rely on: names, requests, events, reports and the subjects that carry them.
+//!
+//! Later releases add fields and event types, so a reader should ignore what it does not know.
+
+pub mod diff;
+pub mod event;
+mod ids;
+pub mod limits;
+pub mod log;
+mod names;
+pub mod report;
+pub mod request;
+pub mod status;
+pub mod subject;
+mod time;
+mod value;
+
+pub use ids::{Digest, PlanId, RunId};
+pub use names::{EnvironmentName, NameError, StackName};
+pub use time::{Period, Timestamp};
+pub use value::{Shape, Value};

@@ -1,0 +1,24 @@
+//! Input past these sizes is refused.
+
+/// One mebibyte.
+pub const MIB: u64 = 1024 * 1024;
+/// Bytes in a manifest.
+pub const MANIFEST: u64 = MIB;
+/// Stacks in a manifest.
+pub const STACKS: usize = 300;
+/// Bytes in a source's files.
+pub const SOURCE: u64 = 512 * MIB;
+/// Files in a source.
+pub const SOURCE_FILES: usize = 100_000;
+/// Bytes of a request's variables, when they are uploaded.
+pub const VARIABLES: u64 = 16 * MIB;
+/// Bytes in a request's body.
+pub const REQUEST: u64 = MIB;
+/// Bytes in a stack's state.
+pub const STATE: u64 = 256 * MIB;
+/// Bytes of a step's log that are kept: its head and its tail.
+pub const LOG: u64 = 100 * MIB;
+/// Labels on an environment.
+pub const LABELS: usize = 64;
+/// Bytes in a request's id, group or change key, or in a label's key or value.
+pub const SHORT_TEXT: usize = 256;

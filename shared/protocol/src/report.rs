@@ -1,0 +1,157 @@
+//! What a run did.
+
+use std::{collections::BTreeMap, fmt, ops::Add};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{EnvironmentName, PlanId, RunId, StackName, Timestamp, request::Cause};
+
+/// Declares an enum whose variants have the same names in JSON and in text.
+macro_rules! words {
+    ($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $variant:ident = $word:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+        pub enum $name {
+            $($(#[$note])* #[serde(rename = $word)] $variant,)*
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(match self {
+                    $(Self::$variant => $word,)*
+                })
+            }
+        }
+    };
+}
+pub(crate) use words;
+
+words!(RunKind {
+    Up = "up",
+    Plan = "plan",
+    Apply = "apply",
+    Destroy = "destroy",
+    Drift = "drift",
+    Recover = "recover",
+});
+
+words!(RunResult {
+    Running = "running",
+    Succeeded = "succeeded",
+    Failed = "failed",
+    AwaitingApproval = "awaiting_approval",
+    Cancelled = "cancelled",
+    Superseded = "superseded",
+    Refused = "refused",
+});
+
+words!(
+    /// The kind of reason for which a request was refused.
+    Refusal {
+        /// The request or its source is wrong.
+        Invalid = "invalid",
+        /// It could destroy or take over something by surprise.
+        Unsafe = "unsafe",
+        /// What it was based on has changed.
+        Stale = "stale",
+        /// A request with a later `order` came first.
+        OutOfOrder = "out_of_order",
+    }
+);
+
+words!(StackResult {
+    Pending = "pending",
+    Running = "running",
+    Planned = "planned",
+    /// It reads a value that is unknown until an upstream stack is applied.
+    Waiting = "waiting",
+    Applied = "applied",
+    /// Planned, with nothing to do.
+    Unchanged = "unchanged",
+    /// Not even planned.
+    Skipped = "skipped",
+    Destroyed = "destroyed",
+    Failed = "failed",
+    Blocked = "blocked",
+    Cancelled = "cancelled",
+});
+
+/// One run, in progress or ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Report {
+    pub environment: EnvironmentName,
+    pub run: RunId,
+    pub kind: RunKind,
+    pub result: RunResult,
+    /// Why the run did not succeed, or what it waits for.
+    pub reason: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<Refusal>,
+    /// The id to give `ebb apply`.
+    pub plan: Option<PlanId>,
+    pub stacks: BTreeMap<StackName, StackReport>,
+}
+
+/// One stack's part in a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StackReport {
+    pub result: StackResult,
+    pub changes: Changes,
+    pub error: Option<String>,
+    /// What a person should know besides, such as which output the stack waits on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+/// Counts of resources. A replacement is one `add` and one `destroy`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Changes {
+    pub add: u32,
+    pub change: u32,
+    pub destroy: u32,
+}
+
+impl Add for Changes {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            add: self.add.saturating_add(other.add),
+            change: self.change.saturating_add(other.change),
+            destroy: self.destroy.saturating_add(other.destroy),
+        }
+    }
+}
+
+impl fmt::Display for Changes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("+{} ~{} -{}", self.add, self.change, self.destroy))
+    }
+}
+
+/// One entry of `ebb history`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RunHistory {
+    pub report: Report,
+    pub cause: Cause,
+    /// The sender's `id`.
+    pub request: Option<String>,
+    pub commit: Option<String>,
+    pub requested_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+    pub steps: Vec<StepHistory>,
+}
+
+/// One attempt at a step.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StepHistory {
+    /// None for a source fetch.
+    pub stack: Option<StackName>,
+    /// `plan`, `apply`, `destroy`, a hook's name, `init`, `import` or `fetch`.
+    pub step: String,
+    pub attempt: u32,
+    pub worker: String,
+    pub started_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+}

@@ -1,0 +1,255 @@
+//! The bodies of requests. A field that a request does not know is an error, never ignored.
+
+use std::{collections::BTreeMap, fmt};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, Period, PlanId, RunId, StackName, Value};
+
+/// What a request asks for: the third token of its subject.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Up,
+    Plan,
+    Drift,
+    Apply,
+    Cancel,
+    Extend,
+    Recover,
+    Destroy,
+}
+
+impl Verb {
+    pub const ALL: [Self; 8] = [
+        Self::Up,
+        Self::Plan,
+        Self::Drift,
+        Self::Apply,
+        Self::Cancel,
+        Self::Extend,
+        Self::Recover,
+        Self::Destroy,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Up => "up",
+            Self::Plan => "plan",
+            Self::Drift => "drift",
+            Self::Apply => "apply",
+            Self::Cancel => "cancel",
+            Self::Extend => "extend",
+            Self::Recover => "recover",
+            Self::Destroy => "destroy",
+        }
+    }
+}
+
+impl fmt::Display for Verb {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// Brings an environment to what its source says.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Up {
+    /// The sender's name for this request. A repeat of an id in the history is the same request.
+    pub id: Option<String>,
+    /// A place on the environment's one counter, such as the time of the forge's event.
+    pub order: Option<u64>,
+    /// Forget the highest `order` seen so far.
+    pub reset_order: bool,
+    /// Required.
+    pub source: Option<Source>,
+    /// Values for the stacks' variables. They beat `var_file`.
+    pub variables: BTreeMap<String, Value>,
+    /// Text that is read as the engine reads `-var`. It beats `variables`.
+    pub var: BTreeMap<String, String>,
+    /// Variable files, weakest first.
+    pub var_file: Vec<VarFile>,
+    /// Stands for `variables`, `var` and `var_file` where they are too large for a message.
+    pub uploaded_variables: Option<Upload>,
+    /// Merged into the environment's labels. An empty value removes a label.
+    pub labels: BTreeMap<String, String>,
+    /// How long the environment lives after its last up.
+    pub ttl: Option<Period>,
+    /// Whether to spare the environment from expiry and from newer ones of its group.
+    pub keep: Option<bool>,
+    /// The newest environment of a group destroys the others. Empty leaves the group.
+    pub group: Option<String>,
+    /// Plan unchanged stacks too.
+    pub force: bool,
+    /// Destroy stacks that the source no longer has.
+    pub prune: bool,
+    /// Take over state that is already in a stack's own backend.
+    pub adopt: bool,
+}
+
+/// Saves a plan and changes nothing.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Plan {
+    pub id: Option<String>,
+    /// Required, unless `destroy` is set.
+    pub source: Option<Source>,
+    pub variables: BTreeMap<String, Value>,
+    pub var: BTreeMap<String, String>,
+    pub var_file: Vec<VarFile>,
+    pub uploaded_variables: Option<Upload>,
+    /// A newer plan with the same key makes this one stale.
+    pub change: Option<String>,
+    /// Plan the environment's destruction, from its snapshots.
+    pub destroy: bool,
+    pub adopt: bool,
+}
+
+/// Applies exactly one saved plan.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Apply {
+    #[serde(default)]
+    pub id: Option<String>,
+    pub plan: PlanId,
+}
+
+/// Stops the run in progress and keeps what exists.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cancel {
+    pub id: Option<String>,
+}
+
+/// Looks for differences between the snapshots and what exists.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Drift {
+    pub id: Option<String>,
+    /// Set by gc.
+    pub cause: Cause,
+}
+
+/// Starts the TTL again, or keeps the environment for good. It takes one of the two.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Extend {
+    pub id: Option<String>,
+    pub ttl: Option<Period>,
+    pub keep: bool,
+}
+
+/// Imports unaccounted resources whose ids are known.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Recover {
+    pub id: Option<String>,
+    /// Addresses that a person has dealt with, each alone or as `STACK:ADDRESS`.
+    pub forget: Vec<String>,
+}
+
+/// Stops whatever runs, then destroys every stack from its snapshot, dependents first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Destroy {
+    pub id: Option<String>,
+    pub order: Option<u64>,
+    /// Mended code to destroy with. The values still come from the snapshots.
+    pub source: Option<Source>,
+    /// An image to use in place of the pinned ones.
+    pub image: Option<String>,
+    /// After a failure, still destroy the stacks that the failed one does not depend on.
+    pub keep_going: bool,
+    /// Run no `before_destroy` or `after_destroy` hook.
+    pub skip_hooks: bool,
+    /// Wait for no proof that running steps have ended.
+    pub assume_stopped: bool,
+    /// Stacks to give up, leaving their resources.
+    pub abandon: Vec<StackName>,
+    /// Set by gc.
+    pub cause: Cause,
+    /// Set by gc. The request lapses if the environment has moved on since.
+    pub decided_on: Option<Basis>,
+}
+
+/// Why a run was asked for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// A person or a pipeline asked.
+    #[default]
+    Request,
+    /// The TTL ran out.
+    Expiry,
+    /// The group has a newer environment.
+    Group,
+    /// An earlier destroy failed.
+    Retry,
+    /// The manifest's `drift` interval passed.
+    Schedule,
+}
+
+impl Cause {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Request => "request",
+            Self::Expiry => "expiry",
+            Self::Group => "group",
+            Self::Retry => "retry",
+            Self::Schedule => "schedule",
+        }
+    }
+}
+
+/// What gc saw when it decided on a destroy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Basis {
+    /// The last run that changed the environment.
+    pub run: RunId,
+    /// The stream sequence of the last up, apply, cancel or extend.
+    pub sequence: u64,
+}
+
+/// Where the code is. It takes one of `git` and `bundle`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Source {
+    /// The repository's URL.
+    pub git: Option<String>,
+    /// A branch, tag or commit; by default the repository's `HEAD`.
+    #[serde(rename = "ref")]
+    pub reference: Option<String>,
+    /// An archive that the CLI uploaded.
+    pub bundle: Option<Upload>,
+    /// The commit that the bundle was made from.
+    pub commit: Option<String>,
+    /// The manifest's folder within the repository or bundle.
+    pub path: Option<String>,
+}
+
+/// Something that the CLI stored ahead of its request.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Upload {
+    pub name: String,
+    pub sha256: Digest,
+}
+
+/// A `.tfvars` file, or a `.tfvars.json` file if its name ends in `.json`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct VarFile {
+    pub name: String,
+    pub text: String,
+}
+
+/// A request's variables, and the content of `uploaded_variables`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Variables {
+    pub variables: BTreeMap<String, Value>,
+    pub var: BTreeMap<String, String>,
+    pub var_file: Vec<VarFile>,
+}

@@ -1,0 +1,80 @@
+//! What an environment is like now.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    EnvironmentName, PlanId, StackName, Timestamp,
+    report::{Report, words},
+};
+
+words!(Status {
+    New = "new",
+    Deploying = "deploying",
+    AwaitingApproval = "awaiting_approval",
+    Ready = "ready",
+    Failed = "failed",
+    Cancelling = "cancelling",
+    Cancelled = "cancelled",
+    Destroying = "destroying",
+    DestroyFailed = "destroy_failed",
+    Destroyed = "destroyed",
+});
+
+/// What `ebb status --json` prints.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct EnvironmentStatus {
+    pub environment: EnvironmentName,
+    pub status: Status,
+    pub labels: BTreeMap<String, String>,
+    pub created_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+    pub keep: bool,
+    pub group: Option<String>,
+    /// The newest plan that can still be applied.
+    pub plan: Option<PlanId>,
+    /// The latest run.
+    pub run: Option<Report>,
+    pub stacks: BTreeMap<StackName, StackStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StackStatus {
+    /// Managed resource instances in the stack's state.
+    pub resources: u32,
+    /// What differs again after every apply.
+    pub unconverged: Vec<Finding>,
+    /// What has changed outside ebb.
+    pub drifted: Vec<Finding>,
+    /// What may exist and is in no state.
+    pub unaccounted: Vec<Unaccounted>,
+}
+
+/// A resource that differs from its configuration.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    pub address: String,
+    pub attributes: Vec<String>,
+    /// Both values of each attribute.
+    pub differences: Vec<Difference>,
+    /// A block to paste into the resource, where one would silence the difference.
+    pub ignore_changes: Option<String>,
+}
+
+/// One attribute's two values, as text that is safe to show.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Difference {
+    pub attribute: String,
+    pub before: String,
+    pub after: String,
+    pub forces_replacement: bool,
+}
+
+/// A resource that a step began to create before it ended without saving its state.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Unaccounted {
+    pub address: String,
+    pub id: Option<String>,
+}
