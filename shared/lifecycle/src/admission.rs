@@ -1,0 +1,269 @@
+//! Accepting or refusing each request, in the order the broker stored them.
+//!
+//! A refused request moves the cursor and changes nothing else.
+
+use protocol::{
+    PlanId, RunId,
+    event::{EventData, EventType},
+    limits,
+    report::{Refusal, RunKind},
+    status::Status,
+};
+
+use crate::{
+    Ask, Blueprint, Environment, HistoryEntry, Message, Refused, Request, SavedPlan, Settings,
+    Source, Stack,
+    run::{Ending, Job, Phase, Run},
+};
+
+/// Read-only runs that one environment may have at once, which keeps its record small.
+const READ_ONLY_RUNS: usize = 16;
+
+impl Ask {
+    fn kind(&self) -> Option<RunKind> {
+        match self {
+            Self::Up { .. } => Some(RunKind::Up),
+            Self::Plan { .. } => Some(RunKind::Plan),
+            Self::Apply { .. } => Some(RunKind::Apply),
+            Self::Destroy { .. } => Some(RunKind::Destroy),
+            Self::Drift => Some(RunKind::Drift),
+            Self::Recover { .. } => Some(RunKind::Recover),
+            Self::Invalid { kind, .. } => *kind,
+            Self::Cancel | Self::Extend { .. } | Self::Repeat => None,
+        }
+    }
+}
+
+impl Environment {
+    pub(crate) fn admit(&mut self, request: Request) {
+        if request.after != self.cursor {
+            return;
+        }
+        self.cursor = request.sequence;
+        if matches!(request.ask, Ask::Repeat) || self.recalls(request.run) {
+            return;
+        }
+        match self.check(&request.ask) {
+            Ok(()) => self.accept(request),
+            Err(refused) => self.reject(&request, request.ask.kind(), refused),
+        }
+    }
+
+    fn check(&self, ask: &Ask) -> Result<(), Refused> {
+        match ask {
+            Ask::Up { source, options, settings, order, reset_order, group_order } => {
+                if !reset_order {
+                    self.check_up_order(*order)?;
+                    check_group_order(*order, *group_order)?;
+                }
+                self.check_labels(settings)?;
+                match source {
+                    // What an earlier destroy will leave is not known yet.
+                    Source::Ready(blueprint) if !self.is_tearing_down() => {
+                        self.check_blueprint(blueprint, options.prune)
+                    }
+                    _ => Ok(()),
+                }
+            }
+            Ask::Plan { .. } => self.check_room_to_read(),
+            Ask::Drift => self.check_exists().and_then(|()| self.check_room_to_read()),
+            Ask::Apply { id, saved } => self.check_applicable(id, saved.as_ref()),
+            Ask::Destroy { options, order, decided_on, .. } => {
+                self.check_not_behind(*order)?;
+                self.check_destroy(options, *decided_on)
+            }
+            Ask::Recover { forget } => self.check_forget(forget),
+            Ask::Extend { .. } if self.is_tearing_down() => {
+                Err(Refused::new(Refusal::Stale, "a destroy is in progress; cancel it first"))
+            }
+            Ask::Extend { .. } => self.check_exists(),
+            Ask::Invalid { refused, .. } => Err(refused.clone()),
+            Ask::Cancel | Ask::Repeat => Ok(()),
+        }
+    }
+
+    fn check_exists(&self) -> Result<(), Refused> {
+        if self.status() == Status::Destroyed {
+            let reason = format!("there is no environment named {}", self.name);
+            return Err(Refused::new(Refusal::Invalid, reason));
+        }
+        Ok(())
+    }
+
+    fn check_room_to_read(&self) -> Result<(), Refused> {
+        if self.runs.iter().filter(|run| run.job.is_read_only()).count() >= READ_ONLY_RUNS {
+            let reason = format!("the limit is {READ_ONLY_RUNS} plans and drift checks at once");
+            return Err(Refused::new(Refusal::Invalid, reason));
+        }
+        Ok(())
+    }
+
+    fn check_labels(&self, settings: &Settings) -> Result<(), Refused> {
+        let mut lifetime = self.lifetime.clone();
+        lifetime.renew(settings.clone(), self.cursor, self.now());
+        if lifetime.labels.len() > limits::LABELS {
+            let reason = format!("the limit is {} labels on an environment", limits::LABELS);
+            return Err(Refused::new(Refusal::Invalid, reason));
+        }
+        Ok(())
+    }
+
+    /// Refuses a source that would destroy or lose track of resources by surprise.
+    pub(crate) fn check_blueprint(
+        &self,
+        blueprint: &Blueprint,
+        prune: bool,
+    ) -> Result<(), Refused> {
+        let refuse = |reason: String| Err(Refused::new(Refusal::Unsafe, reason));
+        let live = |name| self.stacks.get(name).filter(|stack| stack.may_hold_resources());
+
+        for (name, outline) in &blueprint.stacks {
+            if let Some(old) = &outline.renamed_from
+                && live(old).is_some()
+                && live(name).is_some()
+            {
+                return refuse(format!("{name} cannot take over {old}: both hold resources"));
+            }
+            if live(self.home(name, outline)).is_some_and(|s| s.backend() != outline.backend) {
+                return refuse(format!("{name} holds resources, so its backend cannot change"));
+            }
+        }
+        let removed: Vec<_> = self
+            .removed_by(blueprint)
+            .filter(|name| self.stacks.get(*name).is_some_and(Stack::may_hold_resources))
+            .map(|name| name.as_str())
+            .collect();
+        if removed.is_empty() || prune {
+            return Ok(());
+        }
+        refuse(format!(
+            "this source has no stack named {}, which holds resources. Check the folder, \
+             use `renamed_from` to keep them, or pass --prune to destroy them",
+            removed.join(" or ")
+        ))
+    }
+
+    fn accept(&mut self, Request { id, run, cause, sequence, ask, .. }: Request) {
+        self.stop_runs(|run| run.job == Job::Check, &Ending::Superseded("a request came".into()));
+        let now = self.now();
+        let new_run =
+            |job, source| Run { request: id.clone(), cause, source, ..Run::new(run, job, now) };
+
+        match ask {
+            Ask::Up { source, options, settings, order, reset_order, group_order } => {
+                self.mark_up(order, reset_order);
+                self.lifetime.renew(settings, sequence, now);
+                self.join_group(order, group_order);
+                self.accept_up(new_run(Job::Up(options), Some(source)));
+            }
+            Ask::Plan { source, change, adopt } => {
+                self.outdate_plans_for(change.as_deref());
+                if self.last_change.is_none() && self.mark.is_none() && source.is_some() {
+                    self.settled = Status::New;
+                }
+                let job = Job::Plan { change, destroy: source.is_none(), adopt };
+                self.enqueue(new_run(job, source));
+            }
+            Ask::Apply { id: plan, saved: Some(saved) } => {
+                let job = Job::Apply { plan: plan.clone(), destroy: saved.blueprint.is_none() };
+                self.accept_apply(new_run(job, None), &plan, saved);
+            }
+            Ask::Destroy { source, options, order, assume_stopped, .. } => {
+                self.mark_destroy(order, cause);
+                self.outdate_plans("a destroy was accepted");
+                self.accept_teardown(new_run(Job::Destroy(options), source), assume_stopped);
+            }
+            Ask::Drift => self.enqueue(new_run(Job::Drift, None)),
+            Ask::Recover { forget } => {
+                self.forget(&forget);
+                self.enqueue(new_run(Job::Recover, None));
+            }
+            Ask::Cancel => {
+                self.lifetime.renewed_by = sequence;
+                let stopped = self.cancel();
+                self.accept_without_run(id, run, stopped);
+            }
+            Ask::Extend { ttl } => {
+                self.lifetime.extend(ttl, sequence, now);
+                self.retry = None;
+                self.accept_without_run(id, run, None);
+            }
+            Ask::Apply { saved: None, .. } | Ask::Invalid { .. } | Ask::Repeat => {}
+        }
+    }
+
+    fn join_group(&mut self, order: Option<u64>, group_order: Option<u64>) {
+        // Without an order of its own it ties with the newest, and wins by arrival.
+        let rank = order.or(group_order.max(self.lifetime.rank.0));
+        self.lifetime.rank = (rank, self.cursor);
+        if let (Some(group), Some(order)) = (self.lifetime.group.clone(), order) {
+            self.send(Message::GroupOrder { group, order });
+        }
+    }
+
+    fn accept_up(&mut self, run: Run) {
+        let id = run.id;
+        self.outdate_plans("an up was accepted");
+        self.retry = None;
+        self.stop_runs(|run| is_deploy(run) && run.phase == Phase::Queued, &superseded_by(id));
+        let is_ready = run.blueprint().is_some();
+        self.enqueue(run);
+        if is_ready {
+            self.up_is_ready(id);
+        }
+    }
+
+    /// Only an up whose source has passed its checks displaces the run in progress.
+    pub(crate) fn up_is_ready(&mut self, id: RunId) {
+        let Some(blueprint) = self.run(id).and_then(Run::blueprint) else { return };
+        self.lifetime.take_manifest_ttl(blueprint.ttl);
+        let earlier: Vec<_> =
+            self.runs.iter().map(|run| run.id).take_while(|run| *run != id).collect();
+        self.stop_runs(|run| is_deploy(run) && earlier.contains(&run.id), &superseded_by(id));
+    }
+
+    fn accept_apply(&mut self, mut run: Run, plan: &PlanId, saved: SavedPlan) {
+        self.reserve_plan(plan, run.id);
+        run.stacks = saved.approved_work();
+        match saved.blueprint {
+            Some(blueprint) => {
+                self.lifetime.renew(Settings::default(), self.cursor, self.now());
+                self.lifetime.take_manifest_ttl(blueprint.ttl);
+                self.retry = None;
+                self.enqueue(Run { source: Some(Source::Ready(blueprint)), ..run });
+            }
+            None => {
+                self.mark_destroy(None, run.cause);
+                self.accept_teardown(run, false);
+            }
+        }
+    }
+
+    pub(crate) fn enqueue(&mut self, run: Run) {
+        self.emit(EventType::Accepted, run.event_data());
+        self.runs.push(run);
+    }
+
+    fn accept_without_run(&mut self, request: Option<String>, id: RunId, run: Option<RunId>) {
+        self.remember(HistoryEntry::Request(id));
+        self.emit(EventType::Accepted, EventData { request, run, ..EventData::default() });
+    }
+}
+
+fn is_deploy(run: &Run) -> bool {
+    matches!(run.job, Job::Up(_) | Job::Apply { destroy: false, .. })
+}
+
+fn superseded_by(run: RunId) -> Ending {
+    Ending::Superseded(format!("a newer up was accepted (run {run})"))
+}
+
+fn check_group_order(order: Option<u64>, highest: Option<u64>) -> Result<(), Refused> {
+    match (order, highest) {
+        (Some(order), Some(highest)) if order < highest => {
+            let reason = format!("order {order} is below {highest}, the newest in its group");
+            Err(Refused::new(Refusal::OutOfOrder, reason))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,174 @@
+//! All that a worker needs from the record to run a step.
+
+use std::collections::BTreeMap;
+
+use protocol::{StackName, status::Unaccounted};
+
+use crate::{
+    Action, Approval, Environment, HookPoint, Object, Outline, Outputs, Plan, Source, Step,
+    run::{Goal, Job, Leg, Run, Stage},
+};
+
+#[derive(Clone, Debug)]
+pub enum Assignment {
+    /// With what to fetch.
+    Fetch(Object),
+    Stack(Box<StackAssignment>),
+}
+
+#[derive(Clone, Debug)]
+pub struct StackAssignment {
+    pub name: StackName,
+    pub purpose: Purpose,
+    pub code: Code,
+    pub workspace: Object,
+    pub commit: Option<String>,
+    pub upstream: BTreeMap<StackName, Upstream>,
+    /// The plan that this step carries out, or that a hook looks at.
+    pub plan: Option<Plan>,
+    /// Whether anyone will read the plan's details, which cost a second start of the providers.
+    pub details: Details,
+    pub refresh: bool,
+    /// The stack as it is stored now.
+    pub outputs: Option<Outputs>,
+    pub unconverged: Option<Object>,
+    pub unaccounted: Vec<Unaccounted>,
+    /// Whether the stack's own backend must be empty, as ebb has never used it.
+    pub expects_no_state: bool,
+    /// Stands in for every pinned image.
+    pub image: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Deploy,
+    Destroy,
+    /// Name what differs right after an apply.
+    Converge,
+    /// Name what differs, less what is known never to converge.
+    Drift,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Details {
+    Never,
+    IfChanged,
+    Always,
+}
+
+/// Where a step's settings and values come from.
+#[derive(Clone, Debug)]
+pub enum Code {
+    /// A source's settings, whose inputs are still to be read from upstream.
+    Source(Object),
+    /// Settings with their values and images fixed, by a plan or a snapshot.
+    Fixed(Object),
+    /// A source's settings with a snapshot's values.
+    Mended { source: Object, snapshot: Object },
+}
+
+#[derive(Clone, Debug)]
+pub enum Upstream {
+    /// Real, or planned and perhaps in part unknown. None where it has never had any.
+    Outputs(Option<Object>),
+    /// It could not be planned yet.
+    Unknown,
+}
+
+impl Environment {
+    pub fn assignment(&self, step: &Step) -> Option<Assignment> {
+        let run = self.run(step.run)?;
+        match (&step.stack, &run.source) {
+            (Some(name), _) => {
+                self.stack_assignment(run, name, step.action).map(Box::new).map(Assignment::Stack)
+            }
+            (None, Some(Source::Git(request))) => Some(Assignment::Fetch(request.clone())),
+            (None, _) => None,
+        }
+    }
+
+    fn stack_assignment(
+        &self,
+        run: &Run,
+        name: &StackName,
+        action: Action,
+    ) -> Option<StackAssignment> {
+        let (work, outline) = (run.stacks.get(name)?, self.outline(run, name)?);
+        let Stage::Running { leg, .. } = work.stage else { return None };
+        let stored = self.stacks.get(self.home(name, outline));
+        let snapshot = stored.and_then(|stack| stack.snapshot.as_ref());
+        let source = run.blueprint().filter(|blueprint| blueprint.stacks.contains_key(name));
+
+        let code = match (&work.plan, source, snapshot) {
+            (Some(plan), ..) => Code::Fixed(plan.settings.clone()),
+            (None, Some(source), Some(snapshot)) if work.goal == Goal::Remove => Code::Mended {
+                source: source.settings.clone(),
+                snapshot: snapshot.settings.clone(),
+            },
+            (None, Some(source), _) if leg == Leg::Planning || snapshot.is_none() => {
+                Code::Source(source.settings.clone())
+            }
+            (None, _, snapshot) => Code::Fixed(snapshot?.settings.clone()),
+        };
+        let purpose = match (work.goal, leg) {
+            (Goal::Remove, _) => Purpose::Destroy,
+            (Goal::Inspect, _) if run.job == Job::Drift => Purpose::Drift,
+            (Goal::Inspect, _) | (_, Leg::Verifying) => Purpose::Converge,
+            (Goal::Deploy | Goal::Recover, _) => Purpose::Deploy,
+        };
+        let adopts = matches!(
+            run.job,
+            Job::Up(crate::UpOptions { adopt: true, .. }) | Job::Plan { adopt: true, .. }
+        );
+        let first_workspace =
+            source.map(|source| &source.source).or(snapshot.map(|s| &s.workspace));
+
+        Some(StackAssignment {
+            name: name.clone(),
+            purpose,
+            code,
+            workspace: work.workspace.as_ref().or(first_workspace)?.clone(),
+            commit: source.map_or_else(|| snapshot?.commit.clone(), |source| source.commit.clone()),
+            upstream: outline
+                .upstream
+                .iter()
+                .map(|name| (name.clone(), self.upstream(run, name)))
+                .collect(),
+            plan: work.plan.clone(),
+            refresh: !work.without_refresh,
+            details: details(run, outline, purpose),
+            outputs: stored.and_then(|stack| stack.outputs.clone()),
+            unconverged: stored.and_then(|stack| Some(stack.unconverged.as_ref()?.list.clone())),
+            unaccounted: stored.map(|stack| stack.unaccounted.clone()).unwrap_or_default(),
+            expects_no_state: action == Action::Plan
+                && purpose == Purpose::Deploy
+                && !adopts
+                && outline.backend.is_some()
+                && stored.and_then(crate::Stack::backend) != outline.backend,
+            image: run.job.destroy_options().and_then(|options| options.image.clone()),
+        })
+    }
+
+    fn upstream(&self, run: &Run, name: &StackName) -> Upstream {
+        let outputs = match run.stacks.get(name).filter(|work| work.goal == Goal::Deploy) {
+            Some(work) if work.stage == Stage::Waiting => return Upstream::Unknown,
+            Some(work) if work.stage == Stage::Held => {
+                work.plan.as_ref().and_then(|plan| plan.outputs.as_ref())
+            }
+            _ => self.stacks.get(name).and_then(|stack| stack.outputs.as_ref()),
+        };
+        Upstream::Outputs(outputs.map(|outputs| outputs.all.clone()))
+    }
+}
+
+fn details(run: &Run, outline: &Outline, purpose: Purpose) -> Details {
+    let has_hook = |point| outline.hooks.iter().any(|hook| hook.point == point);
+    let is_check = matches!(purpose, Purpose::Converge | Purpose::Drift);
+    if has_hook(HookPoint::AfterPlan) && !is_check {
+        Details::Always
+    } else if is_check || run.gate != Approval::Auto || has_hook(HookPoint::BeforeApply) {
+        Details::IfChanged
+    } else {
+        Details::Never
+    }
+}

@@ -1,0 +1,122 @@
+//! What gc should do about an environment, and why.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use protocol::{
+    EnvironmentName, Timestamp,
+    request::{Cause, Destroy, Drift},
+    status::Status,
+};
+
+use crate::{DestroyOptions, Environment, run::Job};
+
+/// How long an order mark outlives its environment, whatever the retention.
+const MARK_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// gc's settings.
+#[derive(Clone, Copy, Debug)]
+pub struct Collection {
+    pub retention: Duration,
+    /// The wait after a destroy's first failure. It doubles with each further one.
+    pub first_retry: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub enum Chore {
+    Destroy {
+        request: Box<Destroy>,
+        why: String,
+    },
+    Drift(Drift),
+    /// Remove the record of an environment that holds nothing.
+    Forget,
+}
+
+/// The newest environment of each group.
+#[derive(Debug, Default)]
+pub struct Groups(BTreeMap<String, ((Option<u64>, u64), EnvironmentName)>);
+
+impl Groups {
+    /// A destroyed environment counts too: it has superseded the older ones all the same.
+    pub fn add(&mut self, environment: &Environment) {
+        let Some(group) = &environment.lifetime.group else { return };
+        let member = (environment.lifetime.rank, environment.name.clone());
+        let newest = self.0.entry(group.clone()).or_insert_with(|| member.clone());
+        *newest = member.max(newest.clone());
+    }
+
+    pub fn contains(&self, group: &str) -> bool {
+        self.0.contains_key(group)
+    }
+}
+
+impl Environment {
+    /// Each request has an id that follows from the record, so several gc programs that decide
+    /// the same thing send the same request.
+    pub fn chore(&self, groups: &Groups, collection: Collection, now: Timestamp) -> Option<Chore> {
+        if self.is_tearing_down() {
+            return None;
+        }
+        if matches!(self.status(), Status::Destroyed | Status::New) {
+            return self.can_be_forgotten(collection, now).then_some(Chore::Forget);
+        }
+        if let Some(retry) = &self.retry {
+            let why = format!("its destroy has failed {} times", retry.failures);
+            let is_due = now >= retry.due_at(collection.first_retry);
+            return self.destroy_chore(Cause::Retry, why, retry.options.clone()).filter(|_| is_due);
+        }
+        if let Some(newest) = self.superseder(groups) {
+            let why = format!("{newest} is newer in its group");
+            return self.destroy_chore(Cause::Group, why, DestroyOptions::default());
+        }
+        if self.runs.iter().any(|run| run.job != Job::Check && run.cause == Cause::Request) {
+            return None;
+        }
+        if let Some(expiry) = self.lifetime.expires_at().filter(|expiry| now >= *expiry) {
+            return self.destroy_chore(
+                Cause::Expiry,
+                format!("it expired at {expiry}"),
+                DestroyOptions::default(),
+            );
+        }
+        let is_due = self.drift.is_some_and(|every| now >= self.drift_checked_at + every.0);
+        (is_due && self.runs.is_empty()).then(|| {
+            let since = self.drift_checked_at.since(Timestamp::EPOCH).as_millis();
+            Chore::Drift(Drift { id: Some(format!("gc-drift-{since}")), cause: Cause::Schedule })
+        })
+    }
+
+    fn superseder<'a>(&self, groups: &'a Groups) -> Option<&'a EnvironmentName> {
+        let (rank, newest) = groups.0.get(self.lifetime.group.as_ref()?)?;
+        (*rank > self.lifetime.rank && *newest != self.name && !self.lifetime.keep)
+            .then_some(newest)
+    }
+
+    fn destroy_chore(&self, cause: Cause, why: String, options: DestroyOptions) -> Option<Chore> {
+        let basis = self.basis()?;
+        let DestroyOptions { keep_going, skip_hooks, abandon, image } = options;
+        let request = Destroy {
+            id: Some(format!("gc-{}-{}-{}", cause.as_str(), basis.run, basis.sequence)),
+            cause,
+            decided_on: Some(basis),
+            keep_going,
+            skip_hooks,
+            abandon: abandon.into_iter().filter(|name| self.stacks.contains_key(name)).collect(),
+            image,
+            ..Destroy::default()
+        };
+        Some(Chore::Destroy { request: Box::new(request), why })
+    }
+
+    fn can_be_forgotten(&self, collection: Collection, now: Timestamp) -> bool {
+        let kept_for = if self.mark.is_some() {
+            collection.retention.max(MARK_LIFETIME)
+        } else {
+            collection.retention
+        };
+        self.stacks.is_empty()
+            && self.runs.is_empty()
+            && self.outbox.is_empty()
+            && now >= self.updated_at + kept_for
+    }
+}

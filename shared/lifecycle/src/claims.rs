@@ -1,0 +1,174 @@
+//! The right to run a step: queued, claimed, launched, and then finished or given up.
+//!
+//! Guarantees: a container is started only after its launch is in the record, and a launched step
+//! that can change anything is never claimed again, unless it is shown never to have started.
+//!
+//! Assumes: the caller of `Adopt` and `Release` has seen the holder's lease run out. If it is
+//! wrong, the worst result is two workers watching one container, or a plan made twice.
+
+use std::time::Duration;
+
+use protocol::{
+    StackName,
+    event::{EventData, EventType},
+    status::Unaccounted,
+};
+
+use crate::{
+    Action, Attempt, Environment, Hold, Holder, Message, Outcome, Role, Step, StepId, StepResult,
+    Stop, UNKNOWN_RESOURCES, run::Run,
+};
+
+impl Environment {
+    pub(crate) fn queue_step(
+        &mut self,
+        run: &Run,
+        stack: Option<StackName>,
+        action: Action,
+        role: Role,
+    ) {
+        self.steps_made += 1;
+        let id = StepId(self.steps_made);
+        let step = Step {
+            id,
+            run: run.id,
+            stack,
+            action,
+            role,
+            attempts: 0,
+            hold: Hold::Queued,
+            stop: None,
+        };
+        self.steps.insert(id, step);
+        self.send(Message::Task { role, step: id });
+    }
+
+    fn held_step_mut(&mut self, attempt: Attempt) -> Option<&mut Step> {
+        self.held_step(attempt)?;
+        self.steps.get_mut(&attempt.step)
+    }
+
+    pub(crate) fn claim(&mut self, id: StepId, holder: Holder) {
+        if let Some(step) = self.steps.get_mut(&id).filter(|step| step.hold == Hold::Queued) {
+            step.attempts += 1;
+            step.hold = Hold::Claimed(holder);
+        }
+    }
+
+    pub(crate) fn launch(&mut self, attempt: Attempt, limit: Duration) {
+        let give_up_at = self.now() + limit;
+        let Some(step) = self.held_step_mut(attempt) else { return };
+        let Hold::Claimed(holder) = step.hold.clone() else { return };
+        step.hold = Hold::Launched { holder, give_up_at };
+
+        let step = step.clone();
+        self.with_run(step.run, |environment, run| {
+            environment.emit_step(EventType::StepStarted, run, &step, EventData::default());
+            if let Some(stack) = &step.stack {
+                environment.before_launch(run, stack, step.action);
+            }
+        });
+    }
+
+    pub(crate) fn adopt(&mut self, attempt: Attempt, from: &str, heir: Holder) {
+        if let Some(Step { hold: Hold::Launched { holder, .. }, .. }) = self.held_step_mut(attempt)
+            && holder.worker == from
+            && holder.engine == heir.engine
+        {
+            *holder = heir;
+        }
+    }
+
+    pub(crate) fn release(&mut self, attempt: Attempt, from: &str) {
+        let Some(step) = self.held_step(attempt) else { return };
+        if step.holder().is_none_or(|holder| holder.worker != from) {
+            return;
+        }
+        if !step.is_launched() {
+            self.requeue(attempt);
+        } else if self.is_harmless(step) {
+            self.note_presumption();
+            self.requeue(attempt);
+        }
+    }
+
+    /// Whether nothing depends on knowing that this step has ended.
+    fn is_harmless(&self, step: &Step) -> bool {
+        step.action.is_repeatable() || self.run(step.run).is_some_and(|run| run.job.is_read_only())
+    }
+
+    fn requeue(&mut self, attempt: Attempt) {
+        let Some(step) = self.held_step(attempt).cloned() else { return };
+        if self.run(step.run).is_some_and(|run| run.ending.is_some()) {
+            return self.close(attempt, Outcome::Interrupted.into(), "cancelled");
+        }
+        self.steps.insert(step.id, Step { hold: Hold::Queued, stop: None, ..step });
+        self.send(Message::Task { role: step.role, step: step.id });
+    }
+
+    pub(crate) fn finish(&mut self, attempt: Attempt, result: StepResult) {
+        if self.lost_stack(attempt).is_some() {
+            return self.lost_step_ended(attempt, result);
+        }
+        let word = match result.outcome {
+            Outcome::NeverStarted => return self.requeue(attempt),
+            Outcome::Interrupted => "cancelled",
+            Outcome::Failed(_) | Outcome::DataSourceFailed(_) | Outcome::Refused(_) => "failed",
+            _ => "succeeded",
+        };
+        self.close(attempt, result, word);
+    }
+
+    /// Whether it is time to stop waiting for proof that a launched step has ended.
+    pub fn is_overdue(step: &Step, now: protocol::Timestamp) -> bool {
+        matches!(step.hold, Hold::Launched { give_up_at, .. }
+            if now >= give_up_at || step.stop == Some(Stop::Assumed))
+    }
+
+    pub(crate) fn presume(&mut self, attempt: Attempt, mut unaccounted: Vec<Unaccounted>) {
+        let Some(step) = self.held_step(attempt).filter(|step| Self::is_overdue(step, self.now()))
+        else {
+            return;
+        };
+        let error = format!(
+            "the {} step was not seen to end; its host is presumed lost",
+            step.action.name()
+        );
+        let mut result = StepResult::from(Outcome::Failed(error));
+        if let Some(stack) = step.stack.clone().filter(|_| step.action.writes_state()) {
+            if unaccounted.is_empty() && step.action == Action::Apply {
+                unaccounted.push(Unaccounted { address: UNKNOWN_RESOURCES.into(), id: None });
+            }
+            result.unaccounted = Some(unaccounted).filter(|list| !list.is_empty());
+            self.lost.push((attempt, stack));
+        }
+        self.note_presumption();
+        self.close(attempt, result, "lost");
+    }
+
+    fn close(&mut self, attempt: Attempt, result: StepResult, word: &str) {
+        let Some(step) = self.held_step(attempt).cloned() else { return };
+        self.steps.remove(&step.id);
+        let is_fetched = matches!(result.outcome, Outcome::Fetched(_));
+
+        self.with_run(step.run, |environment, run| {
+            if step.is_launched() {
+                let reason = match &result.outcome {
+                    Outcome::Failed(error) | Outcome::DataSourceFailed(error) => {
+                        Some(error.clone())
+                    }
+                    _ => None,
+                };
+                let data = EventData { outcome: Some(word.into()), reason, ..EventData::default() };
+                environment.emit_step(EventType::StepFinished, run, &step, data);
+            }
+            match &step.stack {
+                Some(stack) => environment.take_result(run, stack, step.action, result),
+                None => environment.take_fetch_result(run, result.outcome),
+            }
+        });
+        if is_fetched {
+            self.source_arrived(step.run);
+        }
+    }
+}

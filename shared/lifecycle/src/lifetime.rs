@@ -1,0 +1,106 @@
+//! How long an environment lives, and the other settings that persist between requests.
+
+use std::collections::BTreeMap;
+
+use protocol::{Period, Timestamp};
+use serde::{Deserialize, Serialize};
+
+/// What a request changes. Whatever it leaves out stays as it is.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub labels: BTreeMap<String, String>,
+    pub ttl: Option<Period>,
+    pub keep: Option<bool>,
+    pub group: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lifetime {
+    pub created_at: Timestamp,
+    pub labels: BTreeMap<String, String>,
+    pub keep: bool,
+    pub group: Option<String>,
+    /// Its place in its group: the `order`, then the stream sequence, of its last up.
+    pub(crate) rank: (Option<u64>, u64),
+    pub(crate) ttl: Option<Ttl>,
+    pub(crate) ttl_from: Timestamp,
+    /// The stream sequence of the last up, apply, cancel or extend.
+    pub(crate) renewed_by: u64,
+    pub(crate) age: Age,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Ttl {
+    Manifest(Period),
+    /// A manifest does not change it.
+    Request(Period),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Age {
+    /// No manifest has been seen, so the first may set a TTL.
+    Fresh,
+    Established,
+    /// A destroy was accepted, so the next up starts with no settings.
+    Over,
+}
+
+impl Lifetime {
+    pub(crate) fn new(now: Timestamp) -> Self {
+        Self {
+            created_at: now,
+            labels: BTreeMap::new(),
+            keep: false,
+            group: None,
+            rank: (None, 0),
+            ttl: None,
+            ttl_from: now,
+            renewed_by: 0,
+            age: Age::Fresh,
+        }
+    }
+
+    /// The group that the environment is in after a request that names `requested`.
+    pub fn group_after(&self, requested: Option<&str>) -> Option<String> {
+        let stored = self.group.as_deref().filter(|_| self.age != Age::Over);
+        requested.or(stored).filter(|group| !group.is_empty()).map(str::to_owned)
+    }
+
+    /// An up or apply was accepted.
+    pub(crate) fn renew(&mut self, settings: Settings, sequence: u64, now: Timestamp) {
+        if self.age == Age::Over {
+            *self = Self::new(now);
+        }
+        self.group = self.group_after(settings.group.as_deref());
+        self.labels.extend(settings.labels);
+        self.labels.retain(|_, value| !value.is_empty());
+        self.ttl = settings.ttl.map(Ttl::Request).or(self.ttl);
+        self.keep = settings.keep.unwrap_or(self.keep);
+        self.renewed_by = sequence;
+        self.ttl_from = now;
+    }
+
+    pub(crate) fn take_manifest_ttl(&mut self, ttl: Option<Period>) {
+        let may_set = match self.ttl {
+            None => self.age == Age::Fresh,
+            Some(Ttl::Manifest(_)) => true,
+            Some(Ttl::Request(_)) => false,
+        };
+        if may_set {
+            self.ttl = ttl.map(Ttl::Manifest).or(self.ttl);
+        }
+        self.age = Age::Established;
+    }
+
+    pub(crate) fn extend(&mut self, ttl: Option<Period>, sequence: u64, now: Timestamp) {
+        let settings = Settings { ttl, keep: Some(ttl.is_none()), ..Settings::default() };
+        self.renew(settings, sequence, now);
+    }
+
+    pub(crate) fn expires_at(&self) -> Option<Timestamp> {
+        let (Ttl::Manifest(ttl) | Ttl::Request(ttl)) = self.ttl?;
+        (!self.keep).then(|| self.ttl_from + ttl.0)
+    }
+}

@@ -1,0 +1,215 @@
+//! Saved plans, and when they go stale.
+//!
+//! The plan itself is a history entry. The record holds only a ticket that says whether it may
+//! still be applied, so a plan without a ticket is stale.
+
+use std::collections::BTreeMap;
+
+use protocol::{
+    Digest, PlanId, RunId, StackName,
+    report::{Changes, Refusal, StackResult},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Blueprint, Environment, Findings, HistoryEntry, Object, Outputs, Refused,
+    run::{Goal, Job, Run, Stage, Work},
+};
+
+/// Tickets that a record keeps. Stale ones stay for a while so that a refusal can say why.
+const TICKETS: usize = 200;
+
+/// What a plan step found for one stack.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    /// The settings, values and images that it was made with.
+    pub settings: Object,
+    /// None where there is nothing to apply.
+    pub pending: Option<PendingChanges>,
+    /// The outputs that it leads to, where someone may need them before it is applied.
+    pub outputs: Option<Outputs>,
+    /// The engine's JSON form of it, for hooks.
+    pub json: Option<Object>,
+    /// The masked diff, for people.
+    pub diff: Option<Object>,
+    /// What a drift or convergence check found.
+    pub findings: Option<Findings>,
+    /// How many resources a stack's own backend holds.
+    pub resources: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PendingChanges {
+    pub file: Object,
+    /// All zero where only outputs, imports or moves change.
+    pub changes: Changes,
+}
+
+/// All that applying a run's plans needs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedPlan {
+    pub run: RunId,
+    /// None for a plan to destroy.
+    pub blueprint: Option<Blueprint>,
+    stacks: BTreeMap<StackName, Work>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ticket {
+    plan: PlanId,
+    change: Option<String>,
+    /// The apply that has been accepted for it.
+    reserved_by: Option<RunId>,
+    /// Why it can no longer be applied.
+    stale: Option<String>,
+}
+
+impl SavedPlan {
+    /// Covers the hash of every stored file, so an id can mean no other plan.
+    pub fn id(&self) -> PlanId {
+        let json = serde_json::to_vec(self).expect("a plan has only strings as keys");
+        PlanId::from_digest(Digest::of(json))
+    }
+
+    /// Each stack's report, and its diff where it has one.
+    pub fn stacks(
+        &self,
+    ) -> impl Iterator<Item = (&StackName, protocol::report::StackReport, Option<&Object>)> {
+        self.stacks.iter().map(|(name, work)| {
+            let held = work.plan.as_ref().filter(|_| work.stage == Stage::Held);
+            (name, work.report(), held.and_then(|plan| plan.diff.as_ref()))
+        })
+    }
+
+    pub(crate) fn approved_work(&self) -> BTreeMap<StackName, Work> {
+        let approve = |work: &Work| match work.stage {
+            // A removal that was never planned has not been approved.
+            Stage::Held if work.plan.is_some() => {
+                Some(Work { stage: Stage::Approved, changes: Changes::default(), ..work.clone() })
+            }
+            Stage::Held | Stage::Waiting => Some(Work::new(work.goal)),
+            _ if work.goal == Goal::Remove => None,
+            _ => Some(Work { stage: Stage::Ended(StackResult::Skipped), ..Work::new(work.goal) }),
+        };
+        self.stacks.iter().filter_map(|(name, work)| Some((name.clone(), approve(work)?))).collect()
+    }
+}
+
+impl Environment {
+    pub(crate) fn save_plan(&mut self, run: &Run) -> PlanId {
+        let saved = SavedPlan {
+            run: run.id,
+            blueprint: run.blueprint().cloned(),
+            stacks: run.stacks.clone(),
+        };
+        let change = match &run.job {
+            Job::Plan { change, .. } => change.clone(),
+            _ => None,
+        };
+        let plan = saved.id();
+        if self.tickets.len() >= TICKETS {
+            let oldest_stale = self.tickets.iter().position(|ticket| ticket.stale.is_some());
+            self.tickets.remove(oldest_stale.unwrap_or(0));
+        }
+        self.tickets.push(Ticket {
+            plan: plan.clone(),
+            change,
+            reserved_by: None,
+            stale: run.outdated.clone(),
+        });
+        self.remember(HistoryEntry::Plan(saved));
+        plan
+    }
+
+    /// The newest plan that can still be applied.
+    pub fn open_plan(&self) -> Option<&PlanId> {
+        let open = self
+            .tickets
+            .iter()
+            .rfind(|ticket| ticket.stale.is_none() && ticket.reserved_by.is_none());
+        open.map(|ticket| &ticket.plan)
+    }
+
+    pub fn newest_plan(&self) -> Option<&PlanId> {
+        self.tickets.last().map(|ticket| &ticket.plan)
+    }
+
+    fn ticket(&self, plan: &PlanId) -> Option<&Ticket> {
+        self.tickets.iter().find(|ticket| ticket.plan == *plan)
+    }
+
+    pub(crate) fn check_applicable(
+        &self,
+        plan: &PlanId,
+        saved: Option<&SavedPlan>,
+    ) -> Result<(), Refused> {
+        let invalid = |reason| Err(Refused::new(Refusal::Invalid, reason));
+        match saved {
+            None => return invalid(format!("{} has no saved plan {plan}", self.name)),
+            Some(saved) if saved.id() != *plan => {
+                return invalid(format!("plan {plan} does not match its hash"));
+            }
+            Some(_) => self.check_fresh(plan)?,
+        }
+        match self.ticket(plan).and_then(|ticket| ticket.reserved_by) {
+            Some(run) => Err(Refused::new(
+                Refusal::Stale,
+                format!("run {run} is already applying plan {plan}"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub fn check_fresh(&self, plan: &PlanId) -> Result<(), Refused> {
+        let why = match self.ticket(plan) {
+            Some(Ticket { stale: None, .. }) => return Ok(()),
+            Some(Ticket { stale: Some(why), .. }) => why,
+            None => "too many plans have been made since",
+        };
+        Err(Refused::new(Refusal::Stale, format!("plan {plan} is stale: {why}")))
+    }
+
+    pub(crate) fn reserve_plan(&mut self, plan: &PlanId, run: RunId) {
+        for ticket in self.tickets.iter_mut().filter(|ticket| ticket.plan == *plan) {
+            ticket.reserved_by = Some(run);
+        }
+    }
+
+    /// An apply that ended before it started leaves its plan as it found it.
+    pub(crate) fn release_plan(&mut self, run: RunId) {
+        for ticket in self.tickets.iter_mut().filter(|ticket| ticket.reserved_by == Some(run)) {
+            ticket.reserved_by = None;
+        }
+    }
+
+    pub(crate) fn spend_plan(&mut self, plan: &PlanId) {
+        self.outdate(|ticket| ticket.plan == *plan, |_| false, "it has been applied");
+    }
+
+    /// Makes every saved plan stale, and all that read-only runs in progress have seen.
+    pub(crate) fn outdate_plans(&mut self, why: &str) {
+        self.outdate(|_| true, Job::is_read_only, why);
+    }
+
+    pub(crate) fn outdate_plans_for(&mut self, key: Option<&str>) {
+        self.outdate(
+            |ticket| ticket.change.as_deref() == key && ticket.reserved_by.is_none(),
+            |job| matches!(job, Job::Plan { change, .. } if change.as_deref() == key),
+            "a newer plan was accepted",
+        );
+    }
+
+    fn outdate(
+        &mut self,
+        tickets: impl Fn(&Ticket) -> bool,
+        jobs: impl Fn(&Job) -> bool,
+        why: &str,
+    ) {
+        for ticket in self.tickets.iter_mut().filter(|ticket| tickets(ticket)) {
+            ticket.stale.get_or_insert_with(|| why.to_owned());
+        }
+        for run in self.runs.iter_mut().filter(|run| jobs(&run.job)) {
+            run.outdated.get_or_insert_with(|| why.to_owned());
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! What the start and the end of a step mean for its stack and its run.
+
+use protocol::{
+    RunId, StackName,
+    event::{EventData, EventType},
+    report::StackResult,
+};
+
+use crate::{
+    Action, Converge, Environment, Findings, Message, Outcome, Source, StepResult,
+    run::{Ending, Goal, Job, Leg, Run, Stage},
+    stack::Condition,
+};
+
+impl Environment {
+    pub(crate) fn before_launch(&mut self, run: &Run, name: &StackName, action: Action) {
+        if action == Action::Apply
+            && let Some(snapshot) = self.planned_snapshot(run, name)
+        {
+            self.store_snapshot(name, snapshot);
+        }
+        if action.writes_state() {
+            // Marked now, since a stack's own backend tells nobody when it is written.
+            self.outdate_plans(&format!("run {} changed the stack {name}", run.id));
+            if let Some(stack) = self.stacks.get_mut(name) {
+                stack.condition = Condition::Partial;
+            }
+        }
+    }
+
+    pub(crate) fn take_fetch_result(&mut self, run: &mut Run, outcome: Outcome) {
+        let ending = match outcome {
+            Outcome::Fetched(blueprint) => return run.source = Some(Source::Ready(blueprint)),
+            Outcome::Refused(refused) => Ending::Refused(refused),
+            Outcome::Failed(error) => Ending::Failed(error),
+            _ => Ending::Failed("the source fetch was interrupted".into()),
+        };
+        run.ending.get_or_insert(ending);
+    }
+
+    pub(crate) fn source_arrived(&mut self, id: RunId) {
+        let Some(run) =
+            self.run(id).filter(|run| matches!(run.job, Job::Up(_)) && run.ending.is_none())
+        else {
+            return;
+        };
+        match self.check_start(run) {
+            Ok(()) => self.up_is_ready(id),
+            Err(refused) => self.with_run(id, |_, run| run.ending = Some(Ending::Refused(refused))),
+        }
+    }
+
+    pub(crate) fn take_result(
+        &mut self,
+        run: &mut Run,
+        name: &StackName,
+        action: Action,
+        result: StepResult,
+    ) {
+        if action.writes_state() {
+            self.outdate_plans(&format!("run {} changed the stack {name}", run.id));
+        }
+        self.keep_leavings(run, name, action, &result);
+
+        match result.outcome {
+            Outcome::Planned(plan) => {
+                run.work(name).plan = Some(plan);
+                self.proceed(run, name);
+            }
+            Outcome::Succeeded | Outcome::Fetched(_) => {
+                if action == Action::Apply {
+                    self.record_apply(run, name);
+                }
+                self.proceed(run, name);
+            }
+            Outcome::Waiting => run.work(name).stage = Stage::Waiting,
+            Outcome::Outdated => {
+                let work = run.work(name);
+                (work.plan, work.workspace) = (None, None);
+                work.note =
+                    Some("planned again: an upstream output is not what was planned".into());
+                self.begin(run, name, Leg::Planning);
+            }
+            Outcome::Interrupted | Outcome::NeverStarted if run.ending.is_some() => {
+                run.work(name).end(StackResult::Cancelled);
+            }
+            Outcome::Interrupted | Outcome::NeverStarted => {
+                run.work(name).fail("the step was interrupted from outside ebb");
+            }
+            Outcome::DataSourceFailed(_)
+                if run.stacks[name].goal == Goal::Remove && !run.stacks[name].without_refresh =>
+            {
+                let work = run.work(name);
+                work.without_refresh = true;
+                work.note = Some(
+                    "tried again without refresh, since a data source could not be read".into(),
+                );
+                if let Stage::Running { rest, .. } = &mut work.stage {
+                    rest.push_front(action);
+                }
+                self.proceed(run, name);
+            }
+            Outcome::Failed(error) | Outcome::DataSourceFailed(error)
+                if action == Action::Plan && self.awaits_unread_upstream(run, name) =>
+            {
+                let work = run.work(name);
+                work.note =
+                    Some(format!("it cannot be planned before its upstream stacks apply: {error}"));
+                (work.stage, work.workspace) = (Stage::Waiting, None);
+            }
+            Outcome::Failed(error) | Outcome::DataSourceFailed(error) => {
+                self.fail(run, name, error)
+            }
+            Outcome::Refused(refused) => {
+                run.work(name).fail(refused.reason.clone());
+                if self.stop(run, &Ending::Refused(refused)) {
+                    self.send(Message::Stop);
+                }
+            }
+        }
+    }
+
+    fn fail(&mut self, run: &mut Run, name: &StackName, error: String) {
+        run.work(name).fail(error);
+        // A check that cannot plan would otherwise be started again for ever.
+        if run.job == Job::Check && run.ending.is_none() {
+            self.mark_checked(name);
+        }
+    }
+
+    /// What a step leaves behind counts whether or not it succeeded.
+    fn keep_leavings(
+        &mut self,
+        run: &mut Run,
+        name: &StackName,
+        action: Action,
+        result: &StepResult,
+    ) {
+        let work = run.work(name);
+        work.changes = work.changes + result.changes;
+        work.note = result.note.clone().or(work.note.take());
+        work.workspace = result.workspace.clone().or(work.workspace.take());
+        let follows_snapshot = action == Action::Apply
+            || matches!(work.stage, Stage::Running { leg: Leg::Finishing, .. });
+
+        let Some(stack) = self.stacks.get_mut(name) else { return };
+        if let (true, Some(snapshot), Some(workspace)) =
+            (follows_snapshot, &mut stack.snapshot, &result.workspace)
+        {
+            snapshot.workspace = workspace.clone();
+        }
+        if action.writes_state() {
+            stack.resources = result.resources.unwrap_or(stack.resources);
+            stack.outputs = result.outputs.clone().or(stack.outputs.take());
+            if let Some(unaccounted) = &result.unaccounted {
+                stack.unaccounted = unaccounted.clone();
+            }
+        }
+    }
+
+    fn record_apply(&mut self, run: &mut Run, name: &StackName) {
+        let converge = self.outline(run, name).map(|outline| outline.converge);
+        let work = run.work(name);
+        work.applies += 1;
+        work.plan = None;
+
+        let is_check_owed = converge == Some(Converge::Report);
+        self.mark_applied(
+            run,
+            name,
+            if is_check_owed { Condition::Unchecked } else { Condition::Applied },
+        );
+        if let Some(stack) = self.stacks.get_mut(name).filter(|_| converge == Some(Converge::Off)) {
+            stack.unconverged = None;
+        }
+    }
+
+    /// A data source may look up what a `depends_on` stack has yet to create. Such a failure must
+    /// not keep that stack's plan from being approved.
+    fn awaits_unread_upstream(&self, run: &Run, name: &StackName) -> bool {
+        let upstream = self.outline(run, name).into_iter().flat_map(|outline| &outline.upstream);
+        let mut upstream = upstream.filter_map(|name| run.stacks.get(name));
+        run.stacks[name].goal == Goal::Deploy
+            && upstream.any(|work| {
+                work.stage == Stage::Waiting || (work.is_parked() && work.has_pending_changes())
+            })
+    }
+
+    fn mark_checked(&mut self, name: &StackName) {
+        if let Some(stack) =
+            self.stacks.get_mut(name).filter(|s| s.condition == Condition::Unchecked)
+        {
+            stack.condition = Condition::Applied;
+        }
+    }
+
+    pub(crate) fn record_inspection(&mut self, run: &mut Run, name: &StackName) {
+        let work = run.work(name);
+        let findings = work.plan.as_ref().and_then(|plan| plan.findings.clone());
+        work.end(if findings.is_some() { StackResult::Planned } else { StackResult::Unchanged });
+        if run.outdated.is_some() {
+            run.work(name).note = Some("not recorded: the environment changed meanwhile".into());
+            return;
+        }
+
+        self.mark_checked(name);
+        let Some(stack) = self.stacks.get_mut(name) else { return };
+        if run.job == Job::Check {
+            stack.unconverged = findings.clone();
+            self.announce(EventType::Unconverged, name, findings, self.last_run_data());
+        } else {
+            stack.drifted = findings.clone();
+            self.announce(EventType::Drifted, name, findings, run.event_data());
+        }
+    }
+
+    pub(crate) fn fail_to_converge(&mut self, run: &mut Run, name: &StackName) {
+        let findings = run.work(name).plan.take().and_then(|plan| plan.findings);
+        if let Some(stack) = self.stacks.get_mut(name) {
+            stack.unconverged = findings.clone();
+        }
+        self.announce(EventType::Unconverged, name, findings, run.event_data());
+        run.work(name).fail("it still differs after a second apply, and `converge` is `require`");
+    }
+
+    /// A background check speaks for the run whose apply it checked.
+    fn last_run_data(&self) -> EventData {
+        let (run, request) = (self.last_change, self.last_change_request.clone());
+        EventData { run, request, ..EventData::default() }
+    }
+
+    fn announce(
+        &mut self,
+        kind: EventType,
+        name: &StackName,
+        findings: Option<Findings>,
+        data: EventData,
+    ) {
+        let Some(findings) = findings else { return };
+        let data = Box::new(EventData { stack: Some(name.clone()), ..data });
+        self.send(Message::Event { kind, data, findings: Some(findings.list) });
+    }
+}

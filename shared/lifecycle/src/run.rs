@@ -1,0 +1,255 @@
+//! A run that has not ended, and each stack's progress in it.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use protocol::{
+    PlanId, RunId, StackName, Timestamp,
+    report::{Changes, RunKind, StackResult},
+    request::Cause,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{Action, Approval, Blueprint, Object, Plan, Refused, Source};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Run {
+    pub id: RunId,
+    pub request: Option<String>,
+    pub cause: Cause,
+    pub requested_at: Timestamp,
+    pub job: Job,
+    pub source: Option<Source>,
+    pub phase: Phase,
+    /// Which plans wait for a person.
+    pub gate: Approval,
+    pub stacks: BTreeMap<StackName, Work>,
+    /// Set once the run is to start nothing more.
+    pub ending: Option<Ending>,
+    /// Why what a read-only run has seen no longer holds.
+    pub outdated: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Job {
+    Up(UpOptions),
+    Plan {
+        change: Option<String>,
+        destroy: bool,
+        adopt: bool,
+    },
+    Apply {
+        plan: PlanId,
+        destroy: bool,
+    },
+    Destroy(DestroyOptions),
+    Drift,
+    Recover,
+    /// The convergence check that follows a run. Nobody asked for it, so it reports no run.
+    Check,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UpOptions {
+    pub force: bool,
+    pub prune: bool,
+    pub adopt: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DestroyOptions {
+    pub keep_going: bool,
+    pub skip_hooks: bool,
+    pub abandon: Vec<StackName>,
+    pub image: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Phase {
+    Queued,
+    /// cancel-apply is out, and steps of earlier runs may still be running.
+    Cancelling {
+        presumed: bool,
+    },
+    /// The ack is out, and no destroyer has seen it yet.
+    Acknowledged,
+    /// A destroyer has seen the ack.
+    Cleared,
+    Working,
+}
+
+/// Why a run ends early.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Ending {
+    Cancelled(String),
+    Superseded(String),
+    Refused(Refused),
+    Failed(String),
+}
+
+/// One stack's part in a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Work {
+    pub goal: Goal,
+    pub stage: Stage,
+    /// The working directory as the last step left it.
+    pub workspace: Option<Object>,
+    pub plan: Option<Plan>,
+    /// Applies that have succeeded for this request.
+    pub applies: u8,
+    /// Set once a data source has stood in the way of a destroy.
+    pub without_refresh: bool,
+    /// What this run has changed so far.
+    pub changes: Changes,
+    pub error: Option<String>,
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Goal {
+    /// Make it match the run's source.
+    Deploy,
+    /// Destroy it, from its snapshot.
+    Remove,
+    /// Compare it with its snapshot.
+    Inspect,
+    /// Import what is unaccounted for.
+    Recover,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Stage {
+    Pending,
+    /// A step is in flight, and `rest` follows it before the leg ends.
+    Running {
+        leg: Leg,
+        rest: VecDeque<Action>,
+    },
+    /// Planned, and waiting for a person or for an upstream stack that does.
+    Held,
+    /// Its saved plan is to be applied, once its turn comes.
+    Approved,
+    /// It cannot be planned until an upstream stack is applied.
+    Waiting,
+    Ended(StackResult),
+}
+
+/// A stretch of steps with no decision between them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Leg {
+    Planning,
+    Reviewing,
+    Applying,
+    Verifying,
+    Finishing,
+    Destroying,
+    Cleaning,
+    Importing,
+}
+
+impl Job {
+    pub fn kind(&self) -> RunKind {
+        match self {
+            Self::Up(_) => RunKind::Up,
+            Self::Plan { .. } => RunKind::Plan,
+            Self::Apply { .. } => RunKind::Apply,
+            Self::Destroy(_) => RunKind::Destroy,
+            Self::Drift | Self::Check => RunKind::Drift,
+            Self::Recover => RunKind::Recover,
+        }
+    }
+
+    /// A read-only run takes no lock and never changes the status.
+    pub fn is_read_only(&self) -> bool {
+        matches!(self, Self::Plan { .. } | Self::Drift | Self::Check)
+    }
+
+    pub fn is_teardown(&self) -> bool {
+        matches!(self, Self::Destroy(_) | Self::Apply { destroy: true, .. })
+    }
+
+    pub fn destroy_options(&self) -> Option<&DestroyOptions> {
+        match self {
+            Self::Destroy(options) => Some(options),
+            _ => None,
+        }
+    }
+}
+
+impl Run {
+    pub fn new(id: RunId, job: Job, now: Timestamp) -> Self {
+        Self {
+            id,
+            request: None,
+            cause: Cause::Request,
+            requested_at: now,
+            job,
+            source: None,
+            phase: Phase::Queued,
+            gate: Approval::Auto,
+            stacks: BTreeMap::new(),
+            ending: None,
+            outdated: None,
+        }
+    }
+
+    pub fn blueprint(&self) -> Option<&Blueprint> {
+        match &self.source {
+            Some(Source::Ready(blueprint)) => Some(blueprint),
+            _ => None,
+        }
+    }
+
+    pub fn work(&mut self, stack: &StackName) -> &mut Work {
+        self.stacks.get_mut(stack).expect("a run has work for each stack that it runs steps of")
+    }
+
+    pub fn failed_stacks(&self) -> impl Iterator<Item = (&StackName, &Work)> {
+        self.stacks.iter().filter(|(_, work)| work.stage == Stage::Ended(StackResult::Failed))
+    }
+}
+
+impl Work {
+    pub fn new(goal: Goal) -> Self {
+        Self {
+            goal,
+            stage: Stage::Pending,
+            workspace: None,
+            plan: None,
+            applies: 0,
+            without_refresh: false,
+            changes: Changes::default(),
+            error: None,
+            note: None,
+        }
+    }
+
+    pub fn end(&mut self, result: StackResult) {
+        self.stage = Stage::Ended(result);
+        self.workspace = None;
+    }
+
+    pub fn fail(&mut self, error: impl Into<String>) {
+        self.error = Some(error.into());
+        self.end(StackResult::Failed);
+    }
+
+    /// Whether its dependents can read real outputs and be applied.
+    pub fn is_settled(&self) -> bool {
+        use StackResult::{Applied, Skipped, Unchanged};
+        matches!(self.stage, Stage::Ended(Applied | Unchanged | Skipped))
+    }
+
+    pub fn is_parked(&self) -> bool {
+        matches!(self.stage, Stage::Held | Stage::Waiting)
+    }
+
+    pub fn has_pending_changes(&self) -> bool {
+        self.plan.as_ref().is_some_and(|plan| plan.pending.is_some())
+    }
+}

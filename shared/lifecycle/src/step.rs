@@ -1,0 +1,165 @@
+//! A step: one container, and who has the right to run it.
+
+use std::fmt;
+
+use protocol::{RunId, StackName, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::HookPoint;
+
+/// Counts up within an environment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct StepId(pub u64);
+
+/// One claim of a step. A report from any but the newest changes no decision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Attempt {
+    pub step: StepId,
+    pub number: u32,
+}
+
+impl fmt::Display for Attempt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.step.0, self.number)
+    }
+}
+
+impl Attempt {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (step, number) = text.split_once('-')?;
+        Some(Self { step: StepId(step.parse().ok()?), number: number.parse().ok()? })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub id: StepId,
+    pub run: RunId,
+    /// None for a source fetch.
+    pub stack: Option<StackName>,
+    pub action: Action,
+    pub role: Role,
+    /// How often it has been claimed.
+    pub attempts: u32,
+    pub hold: Hold,
+    pub stop: Option<Stop>,
+}
+
+impl Step {
+    pub fn attempt(&self) -> Attempt {
+        Attempt { step: self.id, number: self.attempts }
+    }
+
+    pub fn holder(&self) -> Option<&Holder> {
+        match &self.hold {
+            Hold::Queued => None,
+            Hold::Claimed(holder) | Hold::Launched { holder, .. } => Some(holder),
+        }
+    }
+
+    pub fn is_launched(&self) -> bool {
+        matches!(self.hold, Hold::Launched { .. })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Fetch,
+    /// A step of its own only where `before_plan` hooks must find an initialised folder.
+    Init,
+    Plan,
+    Apply,
+    Destroy,
+    Import,
+    /// With its place in the stack's list of hooks.
+    Hook(HookPoint, usize),
+}
+
+impl Action {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Fetch => "fetch",
+            Self::Init => "init",
+            Self::Plan => "plan",
+            Self::Apply => "apply",
+            Self::Destroy => "destroy",
+            Self::Import => "import",
+            Self::Hook(point, _) => point.as_str(),
+        }
+    }
+
+    pub fn writes_state(self) -> bool {
+        matches!(self, Self::Apply | Self::Destroy | Self::Import)
+    }
+
+    /// Whether a second container may run while the first is not known to have ended.
+    pub fn is_repeatable(self) -> bool {
+        matches!(self, Self::Fetch | Self::Init | Self::Plan)
+    }
+}
+
+/// The program that takes a kind of step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Planner,
+    Applier,
+    Destroyer,
+}
+
+impl Role {
+    pub const ALL: [Self; 3] = [Self::Planner, Self::Applier, Self::Destroyer];
+
+    /// The program that is woken for a kind of request.
+    pub fn of_request(verb: protocol::request::Verb) -> Self {
+        use protocol::request::Verb;
+        match verb {
+            Verb::Up | Verb::Plan | Verb::Drift => Self::Planner,
+            Verb::Apply | Verb::Cancel | Verb::Extend | Verb::Recover => Self::Applier,
+            Verb::Destroy => Self::Destroyer,
+        }
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Planner => "planner",
+            Self::Applier => "applier",
+            Self::Destroyer => "destroyer",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hold {
+    Queued,
+    /// A worker is preparing the container, and may not start it yet.
+    Claimed(Holder),
+    /// The container may have started. From `give_up_at` it has ended by its own timeout.
+    Launched {
+        holder: Holder,
+        give_up_at: Timestamp,
+    },
+}
+
+/// A worker and its Docker engine. The worker's heartbeat is its lease.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holder {
+    pub worker: String,
+    pub engine: String,
+}
+
+/// How a launched step is asked to end early.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stop {
+    /// One SIGINT, and time to save.
+    Interrupt,
+    /// It has nothing to save.
+    Kill,
+    /// A person said not to wait for it. It is still interrupted, if anyone can reach it.
+    Assumed,
+}

@@ -1,0 +1,140 @@
+//! The record as users see it.
+
+use protocol::{
+    RunId,
+    report::{Report, RunHistory, RunResult, StackReport, StackResult},
+    status::{EnvironmentStatus, StackStatus, Status},
+};
+
+use crate::{
+    Environment, Hold, Role,
+    run::{Ending, Goal, Job, Phase, Run, Stage, Work},
+};
+
+impl Work {
+    pub(crate) fn report(&self) -> StackReport {
+        let planned = self.plan.as_ref().and_then(|plan| plan.pending.as_ref());
+        let result = match self.stage {
+            Stage::Pending | Stage::Approved => StackResult::Pending,
+            Stage::Running { .. } => StackResult::Running,
+            Stage::Held if planned.is_some() || self.goal == Goal::Remove => StackResult::Planned,
+            Stage::Held => StackResult::Unchanged,
+            Stage::Waiting => StackResult::Waiting,
+            Stage::Ended(result) => result,
+        };
+        let planned = planned.filter(|_| result == StackResult::Planned);
+        StackReport {
+            result,
+            changes: planned.map_or(self.changes, |pending| pending.changes),
+            error: self.error.clone(),
+            note: self.note.clone(),
+        }
+    }
+}
+
+impl Environment {
+    pub fn status(&self) -> Status {
+        let Some(run) =
+            self.runs.iter().find(|run| !run.job.is_read_only() && run.job != Job::Recover)
+        else {
+            return self.settled;
+        };
+        match (&run.ending, run.phase) {
+            (Some(Ending::Cancelled(_)), _) | (_, Phase::Cancelling { .. }) => Status::Cancelling,
+            _ if run.job.is_teardown() => Status::Destroying,
+            _ => Status::Deploying,
+        }
+    }
+
+    /// The status, less the findings, which are in objects.
+    pub fn describe(&self) -> EnvironmentStatus {
+        let status = self.status();
+        let requested = || self.runs.iter().filter(|run| run.job != Job::Check);
+        let latest = requested().rfind(|run| !run.job.is_read_only()).or(requested().next_back());
+        let stacks = self.stacks.iter().map(|(name, stack)| {
+            let unaccounted = stack.unaccounted.clone();
+            (
+                name.clone(),
+                StackStatus { resources: stack.resources, unaccounted, ..StackStatus::default() },
+            )
+        });
+        EnvironmentStatus {
+            environment: self.name.clone(),
+            status,
+            labels: self.lifetime.labels.clone(),
+            created_at: self.lifetime.created_at,
+            expires_at: self.lifetime.expires_at().filter(|_| status != Status::Destroyed),
+            keep: self.lifetime.keep,
+            group: self.lifetime.group.clone(),
+            plan: self.open_plan().cloned(),
+            run: latest.map(|run| self.report_of(run)).or(self.last_report.clone()),
+            stacks: stacks.collect(),
+        }
+    }
+
+    /// The report of a run that has not ended.
+    pub fn report(&self, run: RunId) -> Option<Report> {
+        self.run(run).map(|run| self.report_of(run))
+    }
+
+    /// The requested runs that have not ended.
+    pub fn open_runs(&self) -> impl Iterator<Item = RunHistory> {
+        let requested = self.runs.iter().filter(|run| run.job != Job::Check);
+        requested.map(|run| self.history_of(run, self.report_of(run)))
+    }
+
+    /// The programs that something in the record is queued for.
+    pub fn needed_roles(&self) -> impl Iterator<Item = Role> {
+        let awaits_destroyer = self.runs.iter().any(|run| run.phase == Phase::Acknowledged);
+        let is_requested = |run| self.run(run).is_some_and(|run| run.job != Job::Check);
+        let queued =
+            self.steps.values().filter(move |step| !step.is_launched() && is_requested(step.run));
+        queued.map(|step| step.role).chain(awaits_destroyer.then_some(Role::Destroyer))
+    }
+
+    pub(crate) fn report_of(&self, run: &Run) -> Report {
+        Report {
+            environment: self.name.clone(),
+            run: run.id,
+            kind: run.job.kind(),
+            result: RunResult::Running,
+            reason: self.wait_of(run),
+            refusal: None,
+            plan: None,
+            stacks: run.stacks.iter().map(|(name, work)| (name.clone(), work.report())).collect(),
+        }
+    }
+
+    pub(crate) fn history_of(&self, run: &Run, report: Report) -> RunHistory {
+        RunHistory {
+            report,
+            cause: run.cause,
+            request: run.request.clone(),
+            commit: run.blueprint().and_then(|blueprint| blueprint.commit.clone()),
+            requested_at: run.requested_at,
+            finished_at: None,
+            steps: Vec::new(),
+        }
+    }
+
+    /// What keeps a run from starting.
+    fn wait_of(&self, run: &Run) -> Option<String> {
+        match run.phase {
+            Phase::Cancelling { .. } => self.steps.values().find_map(|step| {
+                let Hold::Launched { holder, give_up_at } = &step.hold else { return None };
+                let stack = step.stack.as_ref().map_or("the source", |stack| stack.as_str());
+                Some(format!(
+                    "waiting for the {} step of {stack} on {} to exit, until {give_up_at} at the latest",
+                    step.action.name(),
+                    holder.worker
+                ))
+            }),
+            Phase::Queued => {
+                let owner = self.owner().filter(|owner| owner.id != run.id && run.ending.is_none())?;
+                let waits = !run.job.is_read_only() || owner.job.is_teardown();
+                waits.then(|| format!("waiting for the {} in run {} to end", owner.job.kind(), owner.id))
+            }
+            Phase::Acknowledged | Phase::Cleared | Phase::Working => None,
+        }
+    }
+}
