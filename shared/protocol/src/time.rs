@@ -19,6 +19,10 @@ impl Timestamp {
         Self(jiff::Timestamp::now())
     }
 
+    pub fn from_system(time: std::time::SystemTime) -> Self {
+        Self(time.try_into().unwrap_or(jiff::Timestamp::UNIX_EPOCH))
+    }
+
     /// Zero if `earlier` is in fact later, as it can be between two hosts' clocks.
     pub fn since(self, earlier: Self) -> Duration {
         self.0.duration_since(earlier.0).try_into().unwrap_or_default()

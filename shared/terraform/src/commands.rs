@@ -1,0 +1,179 @@
+//! The shell scripts that run an engine within a step.
+//!
+//! They use only the engine and the shell's builtins. `run` comes from the step's wrapper, and
+//! marks the one process that an interrupt is passed to.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+use shell_words::quote;
+
+use crate::{Values, values::render};
+
+/// Written into a managed stack's folder. Overrides apply in name order, and the last one wins.
+pub const BACKEND_OVERRIDE: &str = "zzzzzzzz_ebb_override.tf";
+
+/// Names of the files that the scripts read from `/ebb/in` and leave in `/ebb/out`.
+pub mod files {
+    pub const PLAN: &str = "plan";
+    pub const PLAN_JSON: &str = "plan.json";
+    /// Exists if the plan has anything to apply.
+    pub const CHANGED: &str = "changed";
+    /// Exists once the engine has exited by itself from a command that writes state.
+    pub const ENDED: &str = "ended";
+    /// What a stack's own backend holds.
+    pub const STATE: &str = "state";
+    /// Exists if a backend that was expected to be empty is not.
+    pub const OCCUPIED: &str = "occupied";
+    /// The engine leaves this in the stack's folder when its last save fails.
+    pub const ERRORED_STATE: &str = "errored.tfstate";
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Engine {
+    #[default]
+    Tofu,
+    Terraform,
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Tofu => "tofu",
+            Self::Terraform => "terraform",
+        })
+    }
+}
+
+pub struct Commands<'a> {
+    pub engine: Engine,
+    pub var_files: &'a [String],
+    /// The `backend_config` of a stack that keeps its own backend.
+    pub own_backend: Option<&'a BTreeMap<String, String>>,
+    pub refresh: bool,
+}
+
+impl Commands<'_> {
+    /// The files that the scripts expect in `/ebb/in`.
+    pub fn value_files(values: &Values) -> [(&'static str, String); 2] {
+        let (json, hcl) = render(values);
+        [("values.tfvars.json", json), ("values.tfvars", hcl)]
+    }
+
+    fn variables(&self) -> String {
+        let own = ["/ebb/in/values.tfvars.json", "/ebb/in/values.tfvars"];
+        let files = self.var_files.iter().map(String::as_str).chain(own);
+        shell_words::join(files.map(|file| format!("-var-file={file}")))
+    }
+
+    pub fn init(&self) -> String {
+        let Self { engine, .. } = self;
+        let found = format!(
+            "command -v {engine} >/dev/null || {{\n\
+             echo 'Error: the image has no `{engine}` on its PATH; name one that has, or another `engine`'; exit 1; }}\n"
+        );
+        let init =
+            format!("run {engine} init -input=false -no-color -reconfigure {}", self.variables());
+        match self.own_backend {
+            Some(config) => {
+                let config = shell_words::join(
+                    config.iter().map(|(key, value)| format!("-backend-config={key}={value}")),
+                );
+                format!("{found}{init} {config} || exit 1\n")
+            }
+            None => format!(
+                "{found}printf 'terraform {{\\n  backend \"http\" {{}}\\n}}\\n' >{BACKEND_OVERRIDE} || exit 1\n\
+                 {init} || exit 1\n{}",
+                include_str!("check-backend.sh")
+            ),
+        }
+    }
+
+    /// Stops before the plan if a backend that ebb has never used already holds resources.
+    pub fn expect_no_state(&self) -> String {
+        let occupied = files::OCCUPIED;
+        format!(
+            "{}while read -r line; do case $line in *'\"mode\"'*'\"managed\"'*) : >/ebb/out/{occupied}; exit 1 ;; esac\n\
+             done </ebb/out/{}\n",
+            self.pull_own_state(),
+            files::STATE
+        )
+    }
+
+    /// The exit code says whether there is anything to apply: the counts miss outputs and moves.
+    pub fn plan(&self, destroy: bool) -> String {
+        let mode = if destroy { "-destroy" } else { "" };
+        format!(
+            "run {} plan {mode} -json -input=false -lock=false -refresh={} -detailed-exitcode -out=/ebb/out/{} {}\n\
+             case $? in 0) ;; 2) : >/ebb/out/{} ;; *) exit 1 ;; esac\n{}",
+            self.engine,
+            self.refresh,
+            files::PLAN,
+            self.variables(),
+            files::CHANGED,
+            self.pull_own_state(),
+        )
+    }
+
+    pub fn show(&self, only_if_changed: bool) -> String {
+        let condition = if only_if_changed {
+            format!("[ ! -e /ebb/out/{} ] ||", files::CHANGED)
+        } else {
+            String::new()
+        };
+        let (engine, plan, json) = (self.engine, files::PLAN, files::PLAN_JSON);
+        format!(
+            "{condition} run {engine} show -json -no-color /ebb/out/{plan} >/ebb/out/{json} || exit 1\n"
+        )
+    }
+
+    /// The variables are given again: ephemeral ones are not in the plan, and tofu compares the
+    /// others with its own files.
+    pub fn apply(&self) -> String {
+        self.write(&format!(
+            "run {} apply -json -input=false {} /ebb/in/{}",
+            self.engine,
+            self.variables(),
+            files::PLAN
+        ))
+    }
+
+    pub fn destroy(&self) -> String {
+        let Self { engine, refresh, .. } = self;
+        self.write(&format!(
+            "run {engine} destroy -json -input=false -auto-approve -refresh={refresh} {}",
+            self.variables()
+        ))
+    }
+
+    /// One that cannot be imported does not keep the others from it.
+    pub fn import<'a>(&self, resources: impl Iterator<Item = (&'a str, &'a str)>) -> String {
+        let import =
+            format!("run {} import -input=false -no-color {} --", self.engine, self.variables());
+        let imports = resources.map(|(address, id)| {
+            format!("{import} {} {} >/dev/null || failed=1\n", quote(address), quote(id))
+        });
+        self.write(&format!("failed=0\n{}[ $failed = 0 ]", imports.collect::<String>()))
+    }
+
+    /// Leaves the command's exit code in `$status`, and goes on whatever it is.
+    fn write(&self, command: &str) -> String {
+        let Self { engine, .. } = self;
+        let (errored, ended, state) = (files::ERRORED_STATE, files::ENDED, files::STATE);
+        let mut script =
+            format!("{command}\nstatus=$?\n[ $status -gt 1 ] || : >/ebb/out/{ended}\n");
+        if self.own_backend.is_some() {
+            script += &format!(
+                "[ ! -s {errored} ] || {{ {engine} state push {errored} && : >{errored}; }}\n\
+                 {engine} state pull >/ebb/out/{state} || {{ echo failed >/ebb/out/{state}; status=1; }}\n"
+            );
+        }
+        script
+    }
+
+    fn pull_own_state(&self) -> String {
+        let pull = format!("run {} state pull >/ebb/out/{} || exit 1\n", self.engine, files::STATE);
+        self.own_backend.map(|_| pull).unwrap_or_default()
+    }
+}

@@ -1,0 +1,112 @@
+//! The outline of an HCL file: its blocks, and its attributes as source text.
+//!
+//! The parser tolerates errors and numbers of any length. Judging the file is the engine's job.
+
+use tree_sitter::{Node, Parser, Tree};
+
+pub struct Document<'a> {
+    text: &'a str,
+    tree: Tree,
+}
+
+#[derive(Clone, Copy)]
+pub struct Body<'a> {
+    text: &'a str,
+    node: Node<'a>,
+}
+
+pub struct Block<'a> {
+    pub kind: &'a str,
+    pub labels: Vec<&'a str>,
+    pub body: Body<'a>,
+}
+
+pub struct Attribute<'a> {
+    pub name: &'a str,
+    pub expression: &'a str,
+    pub line: usize,
+}
+
+fn children(node: Node<'_>) -> Vec<Node<'_>> {
+    node.named_children(&mut node.walk()).collect()
+}
+
+impl<'a> Document<'a> {
+    pub fn parse(text: &'a str) -> Self {
+        let text = text.trim_start_matches('\u{feff}');
+        let mut parser = Parser::new();
+        parser
+            .set_language(&tree_sitter_hcl::LANGUAGE.into())
+            .expect("the grammar fits the parser");
+        Self { text, tree: parser.parse(text, None).expect("the parser has a language") }
+    }
+
+    /// The line of the first syntax error.
+    pub fn error_line(&self) -> Option<usize> {
+        let mut node = Some(self.tree.root_node()).filter(Node::has_error)?;
+        while let Some(child) = node.children(&mut node.walk()).find(Node::has_error) {
+            node = child;
+        }
+        Some(node.start_position().row + 1)
+    }
+
+    pub fn body(&self) -> Body<'_> {
+        Body { text: self.text, node: self.tree.root_node() }
+    }
+
+    /// The text of every string and heredoc, without its quotes.
+    pub fn strings(&self) -> Vec<String> {
+        let (mut strings, mut rest) = (Vec::new(), vec![self.tree.root_node()]);
+        while let Some(node) = rest.pop() {
+            if node.kind() == "template_literal" {
+                let text = &self.text[node.byte_range()];
+                strings.push(unquote(&format!("\"{text}\"")).unwrap_or_else(|| text.to_owned()));
+            }
+            rest.extend(children(node));
+        }
+        strings
+    }
+}
+
+impl<'a> Body<'a> {
+    fn items(self, kind: &'static str) -> impl Iterator<Item = Node<'a>> {
+        let bodies = children(self.node).into_iter().filter(|node| node.kind() == "body");
+        bodies.flat_map(children).filter(move |node| node.kind() == kind)
+    }
+
+    pub fn blocks(self) -> impl Iterator<Item = Block<'a>> {
+        self.items("block").filter_map(move |node| {
+            let words = children(node)
+                .into_iter()
+                .filter(|word| matches!(word.kind(), "identifier" | "string_lit"));
+            let mut words = words.map(|word| self.text[word.byte_range()].trim_matches('"'));
+            Some(Block {
+                kind: words.next()?,
+                labels: words.collect(),
+                body: Body { node, ..self },
+            })
+        })
+    }
+
+    pub fn attributes(self) -> impl Iterator<Item = Attribute<'a>> {
+        self.items("attribute").filter_map(move |node| {
+            let part = |kind| children(node).into_iter().find(|part| part.kind() == kind);
+            Some(Attribute {
+                name: &self.text[part("identifier")?.byte_range()],
+                expression: self.text[part("expression")?.byte_range()].trim(),
+                line: node.start_position().row + 1,
+            })
+        })
+    }
+
+    pub fn attribute(self, name: &str) -> Option<&'a str> {
+        self.attributes()
+            .find(|attribute| attribute.name == name)
+            .map(|attribute| attribute.expression)
+    }
+}
+
+/// The value of an expression that is a plain quoted string.
+pub fn unquote(expression: &str) -> Option<String> {
+    serde_json::from_str(expression).ok()
+}
