@@ -1,0 +1,196 @@
+//! Which files make up a project's source.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ffi::OsStr,
+    path::{Component, Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use globset::GlobBuilder;
+use ignore::WalkBuilder;
+use protocol::limits;
+use terraform::Engine;
+
+use crate::{Boundary, Project};
+
+#[derive(Debug, PartialEq)]
+pub enum Entry {
+    Folder,
+    File,
+    /// With where it finally leads.
+    Link(PathBuf),
+}
+
+pub struct Contents<'a> {
+    boundary: &'a Boundary,
+    /// By real path.
+    pub entries: BTreeMap<PathBuf, Entry>,
+    walked: BTreeSet<PathBuf>,
+    size: Size,
+}
+
+/// Counts a source up to its limits.
+#[derive(Default)]
+pub struct Size {
+    files: usize,
+    bytes: u64,
+}
+
+impl Size {
+    pub fn add_file(&mut self, bytes: u64) -> Result<()> {
+        const HINT: &str = "leave files out with .terraformignore";
+        self.files += 1;
+        self.bytes = self.bytes.saturating_add(bytes);
+        ensure!(
+            self.files <= limits::SOURCE_FILES,
+            "the source is over the limit of 100,000 files; {HINT}"
+        );
+        ensure!(self.bytes <= limits::SOURCE, "the source is over the limit of 512 MiB; {HINT}");
+        Ok(())
+    }
+}
+
+fn is_never_taken(name: &OsStr) -> bool {
+    let name = name.to_string_lossy();
+    let is_state = name.ends_with(".tfstate") || name.contains(".tfstate.");
+    is_state && !name.ends_with(".tf") || name == ".git" || name == ".terraform"
+}
+
+impl<'a> Contents<'a> {
+    pub fn of(project: &'a Project) -> Result<Self> {
+        let mut contents = Self {
+            boundary: &project.boundary,
+            entries: BTreeMap::new(),
+            walked: BTreeSet::new(),
+            size: Size::default(),
+        };
+        contents.take_real(&project.folder)?;
+
+        let mut modules = BTreeSet::new();
+        for (name, stack) in &project.stacks {
+            contents.take(&project.folder, Path::new(&stack.settings.path))?;
+            ensure!(
+                contents.entries.contains_key(&stack.folder),
+                ".terraformignore leaves out the folder of stack {name}"
+            );
+            for file in &stack.settings.var_files {
+                contents.take(&stack.folder, Path::new(file))?;
+            }
+            for pattern in &stack.watch {
+                contents.take_matches(&stack.folder, pattern)?;
+            }
+            contents.take_modules(&stack.folder, stack.settings.engine, &mut modules)?;
+        }
+        Ok(contents)
+    }
+
+    fn take_modules(
+        &mut self,
+        folder: &Path,
+        engine: Engine,
+        seen: &mut BTreeSet<(PathBuf, String)>,
+    ) -> Result<()> {
+        if !seen.insert((folder.to_owned(), engine.to_string())) {
+            return Ok(());
+        }
+        for source in self.boundary.read_module(folder, engine)?.unwrap_or_default().local_modules {
+            // One that is missing may be made by a hook. If not, the engine says so.
+            if let Some(module) =
+                self.take(folder, Path::new(&source))?.filter(|module| module.is_dir())
+            {
+                self.take_modules(&module, engine, seen)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes what a path leads to, and the links on the way. Gives its real path, if it exists.
+    fn take(&mut self, from: &Path, path: &Path) -> Result<Option<PathBuf>> {
+        let Some(real) = self.follow(from, path)? else { return Ok(None) };
+        self.take_real(&real)?;
+        Ok(Some(real))
+    }
+
+    fn take_real(&mut self, real: &Path) -> Result<()> {
+        if self.is_walked(real) {
+            return Ok(());
+        }
+        self.walked.insert(real.to_owned());
+        self.walk(real, |_| true)
+    }
+
+    fn is_walked(&self, path: &Path) -> bool {
+        path.ancestors().any(|above| self.walked.contains(above))
+    }
+
+    fn follow(&mut self, from: &Path, path: &Path) -> Result<Option<PathBuf>> {
+        if !from.join(path).exists() {
+            return Ok(None);
+        }
+        let mut real = from.to_owned();
+        for component in path.components() {
+            let next = real.join(component);
+            real = self.boundary.resolve(&next)?;
+            if matches!(component, Component::Normal(_)) && next.is_symlink() {
+                self.add(next, Entry::Link(real.clone()), 0)?;
+            }
+        }
+        Ok(Some(real))
+    }
+
+    fn take_matches(&mut self, from: &Path, pattern: &str) -> Result<()> {
+        let parts: Vec<_> = pattern.split('/').collect();
+        let fixed = parts.iter().take_while(|part| !part.contains(['*', '?', '[', '{'])).count();
+        let (base, rest) = (PathBuf::from_iter(&parts[..fixed]), parts[fixed..].join("/"));
+        if rest.is_empty() {
+            return self.take(from, &base).map(drop);
+        }
+        let matcher = GlobBuilder::new(&rest).literal_separator(true).build()?.compile_matcher();
+        match self.follow(from, &base)?.filter(|base| !self.is_walked(base)) {
+            Some(base) => self.walk(&base, |path| {
+                path.strip_prefix(&base).is_ok_and(|path| matcher.is_match(path))
+            }),
+            None => Ok(()),
+        }
+    }
+
+    fn walk(&mut self, root: &Path, is_wanted: impl Fn(&Path) -> bool) -> Result<()> {
+        let inside = self.boundary.root().and_then(|boundary| root.strip_prefix(boundary).ok());
+        if inside.is_some_and(|path| path.iter().any(is_never_taken)) {
+            return Ok(());
+        }
+        // The standard filters would skip dotfiles, the lock file too, and read the user's git settings.
+        let walk = WalkBuilder::new(root)
+            .standard_filters(false)
+            .add_custom_ignore_filename(".terraformignore")
+            .filter_entry(|entry| !is_never_taken(entry.file_name()))
+            .build();
+
+        let mut targets = Vec::new();
+        for entry in walk {
+            let entry = entry.context("cannot read the source")?;
+            let (path, metadata) = (entry.path().to_owned(), entry.metadata()?);
+            if !is_wanted(&path) {
+                continue;
+            }
+            if metadata.is_dir() {
+                self.entries.insert(path, Entry::Folder);
+            } else if metadata.is_file() {
+                self.add(path, Entry::File, metadata.len())?;
+            } else if metadata.is_symlink() && path.exists() {
+                let target = self.boundary.resolve(&path)?;
+                targets.push(target.clone());
+                self.add(path, Entry::Link(target), 0)?;
+            }
+        }
+        targets.iter().try_for_each(|target| self.take_real(target))
+    }
+
+    fn add(&mut self, path: PathBuf, entry: Entry, bytes: u64) -> Result<()> {
+        if self.entries.insert(path, entry).is_none() {
+            self.size.add_file(bytes)?;
+        }
+        Ok(())
+    }
+}

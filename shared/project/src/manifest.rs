@@ -1,0 +1,158 @@
+//! `ebb.yaml` as it is written.
+
+use std::{collections::BTreeMap, fmt};
+
+use lifecycle::{Approval, Converge, HookPoint, When};
+use protocol::{Period, StackName};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, de};
+use terraform::Engine;
+
+use crate::yaml::{At, Yaml};
+
+/// The manifest's JSON Schema.
+pub fn schema() -> schemars::Schema {
+    schemars::schema_for!(Manifest)
+}
+
+/// An absent key's default is in its description; `null` would not be a valid value.
+fn drop_default(schema: &mut schemars::Schema) {
+    schema.remove("default");
+}
+
+/// Adds the keys that stand both at the top and in a stack. `flatten` would lose their positions.
+macro_rules! with_shared_keys {
+    ($(#[$doc:meta])* $name:ident { $($own:tt)* }) => {
+        $(#[$doc])*
+        #[derive(Default, Deserialize, JsonSchema)]
+        #[serde(default, deny_unknown_fields)]
+        #[schemars(transform = schemars::transform::RecursiveTransform(drop_default))]
+        pub struct $name {
+            $($own)*
+            /// `tofu` by default.
+            #[schemars(with = "Option<String>", extend("enum" = ["tofu", "terraform"]))]
+            pub engine: Option<Engine>,
+            /// By default, the worker's `EBB_STEP_IMAGE`.
+            pub image: Option<String>,
+            /// For each step; `1h` by default.
+            pub timeout: Option<Period>,
+            /// What to do about resources that differ again after an apply; `report` by default.
+            #[schemars(with = "Option<String>", extend("enum" = ["report", "require", "off"]))]
+            pub converge: Option<Converge>,
+            /// Environment variables for every step.
+            #[schemars(with = "BTreeMap<String, Yaml>")]
+            pub env: BTreeMap<At<String>, String>,
+            /// Names of secrets that workers hold, and steps get as environment variables.
+            pub secrets: Vec<At<String>>,
+            /// Values for the module's variables.
+            pub variables: BTreeMap<At<String>, At<Yaml>>,
+            /// Variables that are set from `STACK.OUTPUT` or `ebb.environment`.
+            pub inputs: BTreeMap<At<String>, At<String>>,
+        }
+    };
+}
+
+with_shared_keys!(
+    /// The stacks of an environment, and how they are wired.
+    Manifest {
+        /// The manifest's format: 1.
+        pub version: Option<At<u32>>,
+        /// How long the environment lives after its last up. By default it never expires.
+        pub ttl: Option<Period>,
+        /// How often to look for drift.
+        pub drift: Option<Period>,
+        /// Which plans wait for a person; `auto` by default.
+        #[schemars(with = "Option<String>", extend("enum" = ["auto", "destructive", "manual"]))]
+        pub approval: Option<Approval>,
+        /// Without this key, the folder itself is the one stack, `main`.
+        pub stacks: Option<At<BTreeMap<At<StackName>, Option<StackEntry>>>>,
+    }
+);
+
+with_shared_keys!(
+    /// One root module with its own state.
+    StackEntry {
+        /// By default, the stack's name.
+        pub path: Option<At<String>>,
+        /// Stacks that come first, though no output of theirs is read.
+        pub depends_on: Vec<At<String>>,
+        /// The stack whose state this one takes over.
+        pub renamed_from: Option<At<StackName>>,
+        /// Relative to the stack's folder, weakest first.
+        pub var_files: Vec<At<String>>,
+        /// Patterns for what else the stack reads, relative to its folder.
+        pub watch: Vec<At<String>>,
+        /// Required where the module declares a backend.
+        pub state: Option<At<StateOwner>>,
+        /// Settings for the module's own backend. They may hold `${environment}` and `${stack}`.
+        #[schemars(with = "BTreeMap<String, Yaml>")]
+        pub backend_config: BTreeMap<String, At<String>>,
+        /// Scripts to run at `before_init`, `before_plan`, `after_plan`, `before_apply`,
+        /// `after_apply`, `before_destroy` or `after_destroy`.
+        #[schemars(with = "BTreeMap<String, Vec<HookEntry>>")]
+        pub hooks: BTreeMap<HookPoint, Vec<At<HookEntry>>>,
+    }
+);
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum StateOwner {
+    /// ebb keeps the state, whatever backend the module declares.
+    Managed,
+    /// The module's backend keeps it.
+    Own,
+}
+
+/// A script, alone or with settings.
+#[derive(JsonSchema)]
+#[schemars(with = "HookForms")]
+pub struct HookEntry(pub HookSettings);
+
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "it only describes HookEntry to the schema")]
+enum HookForms {
+    Script(String),
+    Full(HookSettings),
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HookSettings {
+    /// Run by `sh -e` in the stack's folder.
+    pub run: String,
+    pub image: Option<String>,
+    pub timeout: Option<Period>,
+    /// `changed` runs an `after_apply` hook only after an apply that changed something.
+    #[schemars(with = "Option<String>", extend("enum" = ["always", "changed"]))]
+    pub when: Option<When>,
+}
+
+impl<'de> Deserialize<'de> for HookEntry {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(HookVisitor).map(Self)
+    }
+}
+
+struct HookVisitor;
+
+impl<'de> de::Visitor<'de> for HookVisitor {
+    type Value = HookSettings;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a script, or a map with `run`")
+    }
+
+    fn visit_str<E>(self, run: &str) -> Result<HookSettings, E> {
+        Ok(HookSettings { run: run.to_owned(), ..HookSettings::default() })
+    }
+
+    /// `true` and `false` are commands too.
+    fn visit_bool<E: de::Error>(self, run: bool) -> Result<HookSettings, E> {
+        self.visit_str(&run.to_string())
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, entries: A) -> Result<HookSettings, A::Error> {
+        HookSettings::deserialize(de::value::MapAccessDeserializer::new(entries))
+    }
+}

@@ -1,0 +1,241 @@
+//! YAML values that remember where they stand, and errors that point there.
+
+use std::{borrow::Cow, cmp::Ordering, collections::BTreeMap, fmt, ops::Deref};
+
+use protocol::Value;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::{Deserialize, Deserializer, de};
+use serde_saphyr::{Location, NonFiniteFloatPolicy, Options, Spanned, UserMessageFormatter};
+
+/// A YAML file's name and text.
+pub struct File {
+    pub name: String,
+    pub text: String,
+}
+
+impl File {
+    pub fn parse<T: de::DeserializeOwned>(&self) -> anyhow::Result<T> {
+        let mut options = Options::default();
+        // `converge: off` and a country code `NO` are words.
+        options.strict_booleans = true;
+        options.leading_zero_numbers_as_strings = true;
+        options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
+        options.with_snippet = false;
+
+        serde_saphyr::from_str_with_options(&self.text, options).map_err(|error| {
+            let line = error.location().map_or(1, |location| location.line());
+            let message = error.original_error().render_with_formatter(&UserMessageFormatter);
+            let message =
+                message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
+            let (message, hint) = explain(message);
+            self.error_at(line, message, hint)
+        })
+    }
+
+    pub fn error<T>(
+        &self,
+        at: &At<T>,
+        message: impl fmt::Display,
+        hint: impl fmt::Display,
+    ) -> anyhow::Error {
+        self.error_at(at.location.line(), message, hint)
+    }
+
+    pub fn error_at(
+        &self,
+        line: u64,
+        message: impl fmt::Display,
+        hint: impl fmt::Display,
+    ) -> anyhow::Error {
+        anyhow::anyhow!("{}:{}: {message}\n  hint: {hint}", self.name, line.max(1))
+    }
+}
+
+/// Turns the parser's list of what it expected into a hint.
+fn explain(message: &str) -> (String, String) {
+    let Some((problem, expected)) =
+        message.split_once(", expected ").filter(|_| message.starts_with("unknown "))
+    else {
+        return (
+            message.to_owned(),
+            "check the indentation and the value's type; docs/manifest.md lists every key".into(),
+        );
+    };
+    let found = problem.split('`').nth(1).unwrap_or_default();
+    let choices = expected
+        .trim_start_matches("one of ")
+        .split([',', ' ', '`'])
+        .filter(|word| !matches!(*word, "" | "or"));
+    (problem.replace("field", "key").replace("variant", "value"), suggest(found, choices))
+}
+
+pub fn suggest<'a>(found: &str, choices: impl IntoIterator<Item = &'a str>) -> String {
+    let choices: Vec<_> = choices.into_iter().collect();
+    let likeness =
+        |choice: &str| strsim::jaro_winkler(&found.chars().take(64).collect::<String>(), choice);
+    match choices.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(closest) if likeness(closest) > 0.8 => format!("did you mean `{closest}`?"),
+        Some(_) => format!("use one of {}", choices[..choices.len().min(24)].join(", ")),
+        None => "there is none to choose from".to_owned(),
+    }
+}
+
+/// A value and its place. It compares as the value does.
+#[derive(Clone, Debug)]
+pub struct At<T> {
+    pub value: T,
+    location: Location,
+}
+
+impl<T> At<T> {
+    pub fn nowhere(value: T) -> Self {
+        Self { value, location: Location::UNKNOWN }
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for At<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Spanned::deserialize(deserializer)
+            .map(|spanned| Self { value: spanned.value, location: spanned.defined })
+    }
+}
+
+impl<T> Deref for At<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T: Ord> Ord for At<T> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.value.cmp(&other.value)
+    }
+}
+
+impl<T: Ord> PartialOrd for At<T> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl<T: Ord> PartialEq for At<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.value == other.value
+    }
+}
+
+impl<T: Ord> Eq for At<T> {}
+
+impl<T: JsonSchema> JsonSchema for At<T> {
+    fn schema_name() -> Cow<'static, str> {
+        T::schema_name()
+    }
+
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        generator.subschema_for::<T>()
+    }
+}
+
+/// Any YAML value. A number is read from the file's text, so that it keeps every digit.
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(with = "serde_json::Value")]
+pub enum Yaml {
+    Plain(Value),
+    Number,
+    List(Vec<At<Yaml>>),
+    Map(BTreeMap<String, At<Yaml>>),
+}
+
+impl At<Yaml> {
+    pub fn to_value(&self, file: &File) -> Value {
+        match &self.value {
+            Yaml::Plain(value) => value.clone(),
+            Yaml::Number => {
+                let span = self.location.span();
+                let (start, length) = (
+                    span.byte_offset().unwrap_or(0) as usize,
+                    span.byte_len().unwrap_or(0) as usize,
+                );
+                number(file.text.get(start..start + length).unwrap_or_default())
+            }
+            Yaml::List(items) => {
+                items.iter().map(|item| item.to_value(file)).collect::<Vec<_>>().into()
+            }
+            Yaml::Map(entries) => entries
+                .iter()
+                .map(|(key, item)| (key.clone(), item.to_value(file)))
+                .collect::<BTreeMap<_, _>>()
+                .into(),
+        }
+    }
+}
+
+/// `1.10` or `12e4` may be a version or a commit, and as a number would come back spelled another
+/// way. It goes as a string, which the engine converts where the variable is a number.
+fn number(text: &str) -> Value {
+    let is_plain = text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'-' | b'.'));
+    let keeps_its_spelling = is_plain && !(text.contains('.') && text.ends_with('0'));
+    text.parse().ok().filter(|_| keeps_its_spelling).unwrap_or_else(|| text.into())
+}
+
+impl<'de> Deserialize<'de> for Yaml {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(YamlVisitor)
+    }
+}
+
+struct YamlVisitor;
+
+impl<'de> de::Visitor<'de> for YamlVisitor {
+    type Value = Yaml;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Yaml, E> {
+        Ok(Yaml::Plain(Value::null()))
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Yaml, E> {
+        Ok(Yaml::Plain(value.into()))
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Yaml, E> {
+        Ok(Yaml::Plain(value.into()))
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<Yaml, E> {
+        Ok(Yaml::Number)
+    }
+
+    fn visit_u64<E>(self, _: u64) -> Result<Yaml, E> {
+        Ok(Yaml::Number)
+    }
+
+    fn visit_i128<E>(self, _: i128) -> Result<Yaml, E> {
+        Ok(Yaml::Number)
+    }
+
+    fn visit_u128<E>(self, _: u128) -> Result<Yaml, E> {
+        Ok(Yaml::Number)
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<Yaml, E> {
+        Ok(Yaml::Number)
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(self, items: A) -> Result<Yaml, A::Error> {
+        Vec::deserialize(de::value::SeqAccessDeserializer::new(items)).map(Yaml::List)
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, entries: A) -> Result<Yaml, A::Error> {
+        BTreeMap::deserialize(de::value::MapAccessDeserializer::new(entries)).map(Yaml::Map)
+    }
+}
