@@ -1,0 +1,160 @@
+//! Connecting to an installation, and waiting out a broker that is away.
+
+use std::{
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use async_nats::{Client, ConnectOptions, ServerAddr, connection::State, jetstream};
+use hmac::{Hmac, KeyInit, Mac};
+use lifecycle::{Attempt, Environment};
+use percent_encoding::percent_decode_str;
+use protocol::Timestamp;
+use sha2::Sha256;
+use tokio::sync::OnceCell;
+
+use crate::{Error, Result, setup::Installation};
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Broker")]
+pub struct BrokerSettings {
+    /// One or more NATS servers, comma-separated; a URL may hold `user:password@`
+    #[arg(long, env = "EBB_NATS_URL", value_name = "URL", hide_env_values = true, global = true)]
+    pub nats_url: Option<String>,
+    /// The certificate authority that signed the broker's certificate
+    #[arg(long, env = "EBB_NATS_CA", value_name = "FILE", global = true)]
+    pub nats_ca: Option<PathBuf>,
+    /// A NATS credentials file
+    #[arg(long, env = "EBB_NATS_CREDS", value_name = "FILE", global = true)]
+    pub nats_creds: Option<PathBuf>,
+}
+
+/// How long a call waits for a broker that does not answer.
+#[derive(Clone, Copy, Debug)]
+pub enum Patience {
+    Forever,
+    For(Duration),
+}
+
+#[derive(Clone)]
+pub struct Store {
+    pub(crate) client: Client,
+    pub(crate) jetstream: jetstream::Context,
+    patience: Patience,
+    pub(crate) installation: Arc<OnceCell<Installation>>,
+    key: Arc<OnceCell<Vec<u8>>>,
+}
+
+impl Store {
+    pub async fn connect(settings: &BrokerSettings, patience: Patience) -> Result<Self> {
+        // A program that cannot start must say so, however patient it is later.
+        let store = Self::dial(settings).await?;
+        store.load_installation().await?;
+        Ok(store.with_patience(patience))
+    }
+
+    pub(crate) async fn dial(settings: &BrokerSettings) -> Result<Self> {
+        let urls = settings.nats_url.as_deref().unwrap_or_default();
+        let servers = urls.split(',').map(str::trim).filter(|url| !url.is_empty());
+        let servers = servers.map(str::parse).collect::<Result<Vec<ServerAddr>, _>>();
+        let failure = |servers: &str, cause: &dyn ToString| Error::Connect {
+            servers: servers.into(),
+            cause: cause.to_string(),
+        };
+        let servers = servers.map_err(|error| failure("EBB_NATS_URL", &error))?;
+        let first = servers.first().ok_or_else(|| failure("EBB_NATS_URL", &"it is not set"))?;
+
+        // Only a ping notices a frozen server.
+        let mut options = ConnectOptions::new().name("ebb").ping_interval(Duration::from_secs(2));
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        match (first.username().map(decode), first.password().map(decode)) {
+            // With an inbox for each user, the broker can keep one from reading another's replies.
+            (Some(user), Some(password)) => {
+                options = options
+                    .custom_inbox_prefix(format!("_INBOX.{user}"))
+                    .user_and_password(user, password);
+            }
+            (Some(token), None) => options = options.token(token),
+            (None, _) => {}
+        }
+        if let Some(authority) = &settings.nats_ca {
+            options = options.add_root_certificates(authority.clone()).require_tls(true);
+        }
+        let shown = servers
+            .iter()
+            .map(|server| format!("{}:{}", server.host(), server.port()))
+            .collect::<Vec<_>>()
+            .join(", ");
+        if let Some(file) = &settings.nats_creds {
+            options =
+                options.credentials_file(file).await.map_err(|error| failure(&shown, &error))?;
+        }
+        let client = tokio::time::timeout(Duration::from_secs(15), options.connect(&servers)).await;
+        let client = client
+            .map_err(|error| failure(&shown, &error))?
+            .map_err(|error| failure(&shown, &error))?;
+
+        let (jetstream, patience) =
+            (jetstream::new(client.clone()), Patience::For(Duration::from_secs(10)));
+        Ok(Self { client, jetstream, patience, installation: Arc::default(), key: Arc::default() })
+    }
+
+    pub fn with_patience(self, patience: Patience) -> Self {
+        Self { patience, ..self }
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.client.connection_state() == State::Connected
+    }
+
+    pub fn installation_id(&self) -> &str {
+        &self.installation.get().expect("connecting loads the installation").id
+    }
+
+    /// Calls again while the broker is unavailable. The call must be safe to repeat.
+    pub(crate) async fn persist<T, F: Future<Output = Result<T>>>(
+        &self,
+        call: impl Fn() -> F,
+    ) -> Result<T> {
+        let (started, mut pause) = (Instant::now(), Duration::from_millis(50));
+        loop {
+            match (call().await, self.patience) {
+                (Err(error @ Error::Unavailable(_)), Patience::For(limit))
+                    if started.elapsed() >= limit =>
+                {
+                    return Err(error);
+                }
+                (Err(Error::Unavailable(cause)), _) => {
+                    tracing::warn!(%cause, "the broker does not answer")
+                }
+                (result, _) => return result,
+            }
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_secs(2));
+        }
+    }
+
+    async fn signer(&self, environment: &Environment, attempt: Attempt) -> Result<Hmac<Sha256>> {
+        let installation = self.load_installation().await?;
+        let key = self.key.get_or_try_init(|| self.get_bytes(&installation.key)).await?;
+        let recorded_at = environment.recorded_at.since(Timestamp::EPOCH).as_nanos();
+        let signer = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
+        Ok(signer.chain_update(format!("{}/{recorded_at}/{attempt}", environment.name)))
+    }
+
+    /// The password with which an attempt proves itself to the state server.
+    pub async fn step_token(&self, environment: &Environment, attempt: Attempt) -> Result<String> {
+        Ok(hex::encode(self.signer(environment, attempt).await?.finalize().into_bytes()))
+    }
+
+    pub async fn is_step_token(
+        &self,
+        environment: &Environment,
+        attempt: Attempt,
+        token: &str,
+    ) -> Result<bool> {
+        let signer = self.signer(environment, attempt).await?;
+        Ok(hex::decode(token).is_ok_and(|token| signer.verify_slice(&token).is_ok()))
+    }
+}

@@ -1,0 +1,58 @@
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "cannot connect to NATS at {servers}: {cause}\n  hint: check EBB_NATS_URL, and that the broker runs"
+    )]
+    Connect { servers: String, cause: String },
+    #[error("the broker does not answer: {0}\n  hint: a refused permission looks the same")]
+    Unavailable(String),
+    #[error(
+        "the broker has no ebb streams\n  hint: run `ebb setup`, or check the broker's encryption key if it had them"
+    )]
+    NotSetUp,
+    #[error("the JetStream store is full: {0}\n  hint: raise its limit, or shorten EBB_RETENTION")]
+    Full(String),
+    #[error("the broker refused: {0}")]
+    Refused(String),
+    #[error(
+        "{subject} has format {found}, and this ebb reads up to {}\n  hint: upgrade ebb",
+        crate::FORMAT
+    )]
+    NewerFormat { subject: String, found: u32 },
+    #[error("{subject} is damaged: {cause}")]
+    Damaged { subject: String, cause: String },
+    #[error("the object {0} is not in the store")]
+    Missing(String),
+    #[error("it is over the limit of {} MiB", .0 / protocol::limits::MIB)]
+    TooLarge(u64),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}
+
+impl Error {
+    pub(crate) fn damaged(subject: &str, cause: impl ToString) -> Self {
+        Self::Damaged { subject: subject.to_owned(), cause: cause.to_string() }
+    }
+
+    pub(crate) fn unavailable(cause: impl ToString) -> Self {
+        Self::Unavailable(cause.to_string())
+    }
+
+    /// Whether the same call may succeed later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Unavailable(_) | Self::NotSetUp | Self::Full(_))
+    }
+
+    pub(crate) fn from_broker(error: &async_nats::jetstream::Error) -> Self {
+        let text = error.to_string();
+        match error.error_code().0 {
+            10059 => Self::NotSetUp,
+            10002 | 10023 | 10047 => Self::Full(text),
+            10077 if text.contains("maximum") || text.contains("no space") => Self::Full(text),
+            _ if error.code() >= 500 => Self::Unavailable(text),
+            _ => Self::Refused(text),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! The format version, which every message that ebb stores carries in a header.
+
+use async_nats::{HeaderMap, jetstream::message::StreamMessage};
+use bytes::Bytes;
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{Error, Result};
+
+/// The format that this release writes. It reads no later one.
+pub const FORMAT: u32 = 1;
+const HEADER: &str = "Ebb-Format";
+
+pub fn headers() -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    headers.insert(HEADER, FORMAT.to_string());
+    headers
+}
+
+pub fn check(subject: &str, headers: &HeaderMap) -> Result<()> {
+    match headers.get(HEADER).and_then(|value| value.as_str().parse().ok()) {
+        Some(found) if found > FORMAT => {
+            Err(Error::NewerFormat { subject: subject.to_owned(), found })
+        }
+        Some(_) => Ok(()),
+        None => Err(Error::damaged(subject, "it has no format version")),
+    }
+}
+
+pub fn json(value: &impl Serialize) -> Bytes {
+    serde_json::to_vec(value).expect("stored types have only strings and numbers as keys").into()
+}
+
+/// Compressed JSON: the record of 300 stacks must fit in one message.
+pub fn encode(value: &impl Serialize) -> Result<Bytes> {
+    Ok(zstd::bulk::compress(&json(value), 1)?.into())
+}
+
+pub fn decode<T: DeserializeOwned>(message: &StreamMessage) -> Result<T> {
+    check(&message.subject, &message.headers)?;
+    let json = zstd::decode_all(&message.payload[..])
+        .map_err(|error| Error::damaged(&message.subject, error))?;
+    serde_json::from_slice(&json).map_err(|error| Error::damaged(&message.subject, error))
+}
+
+/// For what outsiders read too, and so is not compressed.
+pub fn decode_plain<T: DeserializeOwned>(message: &StreamMessage) -> Result<T> {
+    check(&message.subject, &message.headers)?;
+    serde_json::from_slice(&message.payload)
+        .map_err(|error| Error::damaged(&message.subject, error))
+}

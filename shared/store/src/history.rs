@@ -1,0 +1,78 @@
+//! Ended runs, saved plans and earlier versions of state.
+
+use lifecycle::{HistoryEntry, SavedPlan, StateVersion};
+use protocol::{EnvironmentName, PlanId, RunId, StackName, report::RunHistory};
+
+use crate::{Result, Store, format, layout::Stream};
+
+fn subject_of(environment: &EnvironmentName, kind: &str, key: impl std::fmt::Display) -> String {
+    Stream::History.subject(format!("{environment}.{kind}.{key}"))
+}
+
+pub fn subject(environment: &EnvironmentName, entry: &HistoryEntry) -> String {
+    match entry {
+        HistoryEntry::Run(history) => subject_of(environment, "run", history.report.run),
+        HistoryEntry::Request(id) => subject_of(environment, "run", id),
+        HistoryEntry::Plan(plan) => subject_of(environment, "plan", plan.id()),
+        HistoryEntry::State(version) => subject_of(environment, "state", &version.stack),
+    }
+}
+
+impl Store {
+    async fn entry(&self, subject: String) -> Result<Option<HistoryEntry>> {
+        self.last(Stream::History, &subject).await?.as_ref().map(format::decode).transpose()
+    }
+
+    async fn entries(&self, filter: String) -> Result<impl Iterator<Item = HistoryEntry>> {
+        Ok(self.tail(Stream::History, filter, format::decode).rest().await?.into_iter())
+    }
+
+    /// What became of the request that has this run id, once that is over.
+    pub async fn past_request(
+        &self,
+        environment: &EnvironmentName,
+        run: RunId,
+    ) -> Result<Option<HistoryEntry>> {
+        self.entry(subject_of(environment, "run", run)).await
+    }
+
+    /// In the order they ended.
+    pub async fn past_runs(&self, environment: &EnvironmentName) -> Result<Vec<RunHistory>> {
+        let mut runs: Vec<RunHistory> = Vec::new();
+        for entry in self.entries(subject_of(environment, "run", "*")).await? {
+            if let HistoryEntry::Run(run) = entry
+                && !runs.iter().rev().take(8).any(|earlier| earlier.report.run == run.report.run)
+            {
+                runs.push(run);
+            }
+        }
+        Ok(runs)
+    }
+
+    pub async fn saved_plan(
+        &self,
+        environment: &EnvironmentName,
+        plan: &PlanId,
+    ) -> Result<Option<SavedPlan>> {
+        Ok(match self.entry(subject_of(environment, "plan", plan)).await? {
+            Some(HistoryEntry::Plan(plan)) => Some(plan),
+            _ => None,
+        })
+    }
+
+    /// Oldest first.
+    pub async fn state_versions(
+        &self,
+        environment: &EnvironmentName,
+        stack: &StackName,
+    ) -> Result<Vec<StateVersion>> {
+        let mut versions = Vec::new();
+        for entry in self.entries(subject_of(environment, "state", stack)).await? {
+            if let HistoryEntry::State(version) = entry {
+                versions.push(version);
+            }
+        }
+        versions.dedup();
+        Ok(versions)
+    }
+}

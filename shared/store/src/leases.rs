@@ -1,0 +1,46 @@
+//! Workers' heartbeats. One heartbeat is the lease on every step that its worker holds.
+
+use lifecycle::{Holder, Role};
+use protocol::{Period, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::{Result, Store, format, layout::Stream, messages::time_of};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub holder: Holder,
+    /// None for gc.
+    pub role: Option<Role>,
+    pub lease: Period,
+    /// It takes on nothing more.
+    pub is_leaving: bool,
+}
+
+/// None if its lease has run out.
+fn if_live(message: &async_nats::jetstream::message::StreamMessage) -> Result<Option<Heartbeat>> {
+    let heartbeat: Heartbeat = format::decode(message)?;
+    Ok((Timestamp::now() < time_of(message) + heartbeat.lease.0).then_some(heartbeat))
+}
+
+impl Store {
+    pub async fn beat(&self, heartbeat: &Heartbeat) -> Result<()> {
+        self.overwrite(&Stream::Workers.subject(&heartbeat.holder.worker), heartbeat).await
+    }
+
+    /// Ends a lease at once, so that others need not wait for it.
+    pub async fn sign_off(&self, worker: &str) -> Result<()> {
+        let subject = Stream::Workers.subject(worker);
+        let last = self.last(Stream::Workers, &subject).await?;
+        self.purge(Stream::Workers, &subject, last.map_or(0, |message| message.sequence)).await
+    }
+
+    pub async fn is_live(&self, worker: &str) -> Result<bool> {
+        let last = self.last(Stream::Workers, &Stream::Workers.subject(worker)).await?;
+        Ok(last.as_ref().map(if_live).transpose()?.flatten().is_some())
+    }
+
+    pub async fn live_workers(&self) -> Result<Vec<Heartbeat>> {
+        let all = self.tail(Stream::Workers, Stream::Workers.subject("*"), if_live).rest().await?;
+        Ok(all.into_iter().flatten().collect())
+    }
+}

@@ -1,0 +1,33 @@
+//! Internal to ebb: records, queues, objects and logs in JetStream. The only user of async-nats.
+//!
+//! Everything is a plain stream, and is read from the stream's leader one message at a time. So no
+//! read is stale, a reader can resume anywhere, and a client needs no right to create consumers.
+
+mod connection;
+mod error;
+mod format;
+mod history;
+mod layout;
+mod leases;
+mod logs;
+mod messages;
+mod objects;
+mod outbox;
+mod queues;
+mod records;
+mod registry;
+mod requests;
+mod retention;
+mod setup;
+
+pub use connection::{BrokerSettings, Patience, Store};
+pub use error::{Error, Result};
+pub use format::FORMAT;
+pub use leases::Heartbeat;
+pub use logs::LogName;
+pub use messages::Tail;
+pub use queues::{Delivery, Queue, Task};
+pub use registry::BackendClaim;
+pub use requests::StoredRequest;
+pub use retention::Removal;
+pub use setup::setup;

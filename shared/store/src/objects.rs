@@ -1,0 +1,143 @@
+//! Write-once objects: zstd-compressed, in chunks, each on a subject of its own.
+//!
+//! A name is never used twice, so nothing is ever overwritten under a reader. The hash that
+//! proves an object whole is in the record that refers to it.
+
+use std::path::Path;
+
+use async_compression::tokio::bufread::{ZstdDecoder, ZstdEncoder};
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use lifecycle::{Object, Shelf};
+use protocol::Digest;
+use serde::{Serialize, de::DeserializeOwned};
+use sha2::{Digest as _, Sha256};
+use tokio::{
+    fs::File,
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
+};
+use tokio_util::io::{InspectReader, StreamReader};
+use uuid::Uuid;
+
+use crate::{Error, Result, Store, format, layout::Stream};
+
+const CHUNK: usize = 512 * 1024;
+
+impl Store {
+    pub async fn put(&self, shelf: Shelf, content: impl AsyncRead + Unpin) -> Result<Object> {
+        let name = Uuid::now_v7().simple().to_string();
+        let subject = Stream::Objects(shelf).subject(&name);
+        let (mut hash, mut last) = (Sha256::new(), 0);
+        let content = InspectReader::new(content, |bytes| hash.update(bytes));
+        let mut compressed = ZstdEncoder::new(BufReader::with_capacity(CHUNK, content));
+        loop {
+            let mut chunk = Vec::new();
+            (&mut compressed).take(CHUNK as u64).read_to_end(&mut chunk).await?;
+            let is_last = chunk.len() < CHUNK;
+            last = self.append(shelf, &subject, last, chunk.into()).await?;
+            if is_last {
+                drop(compressed);
+                return Ok(Object { name, shelf, sha256: Digest(hash.finalize().into()) });
+            }
+        }
+    }
+
+    /// Each chunk names the one before it, so a retry after any outage cannot store it twice.
+    async fn append(&self, shelf: Shelf, subject: &str, after: u64, chunk: Bytes) -> Result<u64> {
+        loop {
+            if let Some(sequence) = self.publish_after(subject, after, chunk.clone()).await? {
+                return Ok(sequence);
+            }
+            if let Some(landed) = self.next(Stream::Objects(shelf), subject, after).await? {
+                return Ok(landed.sequence);
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+    }
+
+    /// Fails after the last byte if the content does not match its hash.
+    pub async fn get(
+        &self,
+        object: &Object,
+        limit: u64,
+        mut into: impl AsyncWrite + Unpin,
+    ) -> Result<()> {
+        if object.name.len() != 32 || !object.name.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Err(Error::Missing("that the request names".into()));
+        }
+        let chunks = self.chunks(object).map_err(std::io::Error::other).boxed();
+        let mut hash = Sha256::new();
+        let content = ZstdDecoder::new(StreamReader::new(chunks)).take(limit.saturating_add(1));
+        let mut content = BufReader::with_capacity(
+            CHUNK / 4,
+            InspectReader::new(content, |bytes| hash.update(bytes)),
+        );
+        let length = tokio::io::copy_buf(&mut content, &mut into)
+            .await
+            .map_err(|error| error.downcast().unwrap_or_else(Error::Io))?;
+        into.flush().await?;
+        drop(content);
+
+        if length > limit {
+            Err(Error::TooLarge(limit))
+        } else if Digest(hash.finalize().into()) != object.sha256 {
+            Err(Error::damaged(
+                &format!("the object {}", object.name),
+                "it does not match its hash",
+            ))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The decoder knows where the content ends, so running out of chunks is always an error.
+    fn chunks<'a>(
+        &'a self,
+        object: &'a Object,
+    ) -> impl futures_util::Stream<Item = Result<Bytes>> + 'a {
+        let shelf = Stream::Objects(object.shelf);
+        stream::try_unfold(0, move |after| async move {
+            let chunk = self.next(shelf, &shelf.subject(&object.name), after).await?;
+            let chunk = chunk.ok_or_else(|| Error::Missing(object.name.clone()))?;
+            format::check(&chunk.subject, &chunk.headers)?;
+            Ok(Some((chunk.payload, chunk.sequence)))
+        })
+    }
+
+    pub async fn put_file(&self, shelf: Shelf, path: &Path) -> Result<Object> {
+        self.put(shelf, File::open(path).await?).await
+    }
+
+    pub async fn get_file(&self, object: &Object, path: &Path) -> Result<()> {
+        self.get(object, u64::MAX, File::create(path).await?).await
+    }
+
+    pub async fn get_bytes(&self, object: &Object) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.get(object, u64::MAX, &mut bytes).await?;
+        Ok(bytes)
+    }
+
+    pub async fn put_json(&self, shelf: Shelf, value: &impl Serialize) -> Result<Object> {
+        self.put(shelf, &format::json(value)[..]).await
+    }
+
+    /// Gives `previous` again if it has the same content.
+    pub async fn put_json_unless(
+        &self,
+        shelf: Shelf,
+        value: &impl Serialize,
+        previous: Option<&Object>,
+    ) -> Result<Object> {
+        let json = format::json(value);
+        match previous.filter(|previous| previous.sha256 == Digest::of(&json)) {
+            Some(previous) => Ok(previous.clone()),
+            None => self.put(shelf, &json[..]).await,
+        }
+    }
+
+    pub async fn get_json<T: DeserializeOwned>(&self, object: &Object) -> Result<T> {
+        serde_json::from_slice(&self.get_bytes(object).await?)
+            .map_err(|error| Error::damaged(&object.name, error))
+    }
+}

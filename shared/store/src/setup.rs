@@ -1,0 +1,75 @@
+//! Creating the streams. Only `ebb setup` does so: a broker with a wrong encryption key starts
+//! without its streams, and a worker that made new ones would hide the loss.
+
+use lifecycle::{Object, Shelf};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{BrokerSettings, Error, Result, Store, layout::Stream};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Installation {
+    pub id: String,
+    /// Signs steps' tokens.
+    pub key: Object,
+}
+
+fn subject() -> String {
+    Stream::Records.subject("installation")
+}
+
+/// Safe to repeat. Without `replicas`, existing streams keep theirs and new ones get one.
+pub async fn setup(settings: &BrokerSettings, replicas: Option<usize>) -> Result<Store> {
+    let store = Store::dial(settings).await?;
+    let server = store.client.server_info();
+    if !store.client.is_server_compatible(2, 10, 0) || !server.jetstream {
+        let reason = format!(
+            "ebb needs NATS 2.10 or later with JetStream enabled, and this is {}",
+            server.version
+        );
+        return Err(Error::Refused(reason));
+    }
+    // What a newer release has set up must not be changed back.
+    match store.load_installation().await {
+        Ok(_) | Err(Error::NotSetUp) => {}
+        Err(error) => return Err(error),
+    }
+    for stream in Stream::ALL {
+        store.create(stream, replicas).await?;
+    }
+    if store.read_value::<Installation>(&subject()).await?.is_none() {
+        let key = [Uuid::new_v4().into_bytes(), Uuid::new_v4().into_bytes()].concat();
+        let id = Uuid::new_v4().simple().to_string()[..12].to_owned();
+        let installation = Installation { id, key: store.put(Shelf::Private, &key[..]).await? };
+        store.write_value(&subject(), &installation, 0).await?;
+    }
+    store.load_installation().await?;
+    Ok(store)
+}
+
+impl Store {
+    async fn create(&self, stream: Stream, replicas: Option<usize>) -> Result<()> {
+        let refused = |error: &dyn ToString| {
+            Error::Refused(format!("{}: {}", stream.name(), error.to_string()))
+        };
+        let created =
+            self.jetstream.get_or_create_stream(stream.config(replicas.unwrap_or(1))).await;
+        let created = created.map_err(|error| refused(&error))?;
+
+        // Limits that an operator has set stay as they are.
+        let mut config = created.cached_info().config.clone();
+        if let Some(replicas) = replicas.filter(|replicas| *replicas != config.num_replicas) {
+            config.num_replicas = replicas;
+            self.jetstream.update_stream(config).await.map_err(|error| refused(&error))?;
+        }
+        for consumer in stream.consumers() {
+            created.create_consumer(consumer).await.map_err(|error| refused(&error))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn load_installation(&self) -> Result<&Installation> {
+        let load = || async { Ok(self.read_value(&subject()).await?.ok_or(Error::NotSetUp)?.0) };
+        self.installation.get_or_try_init(load).await
+    }
+}
