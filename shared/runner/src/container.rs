@@ -1,0 +1,171 @@
+//! One step's container.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use bollard::{
+    Docker,
+    models::{
+        ContainerCreateBody, ContainerStateStatusEnum, HealthConfig, HostConfig,
+        HostConfigLogConfig,
+    },
+    query_parameters::{
+        CreateContainerOptions, KillContainerOptions, LogsOptions, RemoveContainerOptions,
+    },
+};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
+
+use crate::{Error, INSTALLATION_LABEL, Result, Runner};
+
+const PROCESS_LIMIT: i64 = 8192;
+
+pub struct Spec {
+    /// Unique within the installation. A name is a lock on one engine.
+    pub name: String,
+    pub image: String,
+    pub labels: BTreeMap<String, String>,
+    pub network: Option<String>,
+    pub memory_bytes: i64,
+    pub timeout: Duration,
+    /// From the interrupt to the kill.
+    pub grace: Duration,
+}
+
+#[derive(Clone)]
+pub struct Container {
+    pub(crate) docker: Docker,
+    pub id: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum State {
+    NeverStarted,
+    Running,
+    Exited { code: i64, out_of_memory: bool },
+}
+
+impl Runner {
+    pub(crate) fn container(&self, id: String) -> Container {
+        Container { docker: self.docker.clone(), id }
+    }
+
+    fn full_name(&self, name: &str) -> String {
+        format!("ebb-{}-{name}", self.installation)
+    }
+
+    pub async fn find(&self, name: &str) -> Result<Option<Container>> {
+        match self.docker.inspect_container(&self.full_name(name), None).await.map_err(Error::from)
+        {
+            Ok(found) => Ok(found.id.map(|id| self.container(id))),
+            Err(Error::NotFound(_)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Nothing secret is in the container's settings, so nothing shows in `docker inspect`.
+    pub async fn create(&self, spec: Spec) -> Result<Container> {
+        let seconds = |duration: Duration| duration.as_secs().max(1).to_string();
+        let host_config = HostConfig {
+            network_mode: spec.network,
+            memory: Some(spec.memory_bytes),
+            memory_swap: Some(spec.memory_bytes),
+            pids_limit: Some(PROCESS_LIMIT),
+            security_opt: Some(vec!["no-new-privileges".into()]),
+            // The wrapper must be process 1, whatever the engine's default.
+            init: Some(false),
+            // A worker that adopts the container reads its log from the start, so none may rotate.
+            log_config: Some(HostConfigLogConfig {
+                typ: Some("json-file".into()),
+                config: Some([("max-size".into(), "1024g".into())].into()),
+            }),
+            ..Default::default()
+        };
+        let body = ContainerCreateBody {
+            image: Some(spec.image),
+            entrypoint: Some(vec!["sh".into(), "/ebb/in/supervisor.sh".into()]),
+            cmd: Some(vec![seconds(spec.timeout), seconds(spec.grace)]),
+            labels: Some(
+                spec.labels
+                    .into_iter()
+                    .chain([(INSTALLATION_LABEL.into(), self.installation.clone())])
+                    .collect(),
+            ),
+            healthcheck: Some(HealthConfig {
+                test: Some(vec!["NONE".into()]),
+                ..Default::default()
+            }),
+            stop_signal: Some("SIGTERM".into()),
+            stop_timeout: spec.grace.as_secs().try_into().ok(),
+            host_config: Some(host_config),
+            ..Default::default()
+        };
+        let options =
+            CreateContainerOptions { name: Some(self.full_name(&spec.name)), ..Default::default() };
+        Ok(self.container(self.docker.create_container(Some(options), body).await?.id))
+    }
+}
+
+impl Container {
+    /// Call it once: starting an exited container runs it again.
+    pub async fn start(&self) -> Result<()> {
+        Ok(self.docker.start_container(&self.id, None).await?)
+    }
+
+    pub async fn state(&self) -> Result<State> {
+        let state = self.docker.inspect_container(&self.id, None).await?.state.unwrap_or_default();
+        Ok(match state.status {
+            Some(ContainerStateStatusEnum::CREATED) => State::NeverStarted,
+            _ if state.running == Some(true) => State::Running,
+            _ => State::Exited {
+                code: state.exit_code.unwrap_or(-1),
+                out_of_memory: state.oom_killed == Some(true),
+            },
+        })
+    }
+
+    /// Everything that the step has printed, from its start until it exits.
+    pub fn output(&self) -> impl Stream<Item = Result<Bytes>> + use<> {
+        let options =
+            LogsOptions { follow: true, stdout: true, stderr: true, ..Default::default() };
+        self.docker.logs(&self.id, Some(options)).map(|frame| Ok(frame?.into_bytes()))
+    }
+
+    /// Safe to repeat: the wrapper passes on the first and no other.
+    pub async fn interrupt(&self) -> Result<()> {
+        self.signal("SIGINT").await
+    }
+
+    pub async fn kill(&self) -> Result<()> {
+        self.signal("SIGKILL").await
+    }
+
+    async fn signal(&self, signal: &str) -> Result<()> {
+        match self
+            .docker
+            .kill_container(&self.id, Some(KillContainerOptions { signal: signal.into() }))
+            .await
+            .map_err(Error::from)
+        {
+            // It has exited already.
+            Ok(()) | Err(Error::Refused(_) | Error::NotFound(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Fails if the container is running. After it, nobody can start the container.
+    pub async fn remove_unless_running(&self) -> Result<()> {
+        self.remove_with(false).await
+    }
+
+    pub async fn remove(&self) -> Result<()> {
+        self.remove_with(true).await
+    }
+
+    async fn remove_with(&self, force: bool) -> Result<()> {
+        let options = RemoveContainerOptions { force, v: true, ..Default::default() };
+        match self.docker.remove_container(&self.id, Some(options)).await.map_err(Error::from) {
+            Ok(()) | Err(Error::NotFound(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+}

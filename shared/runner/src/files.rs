@@ -1,0 +1,159 @@
+//! What goes into a container before it starts, and what comes out after it has exited.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, Seek},
+    path::{Path, PathBuf},
+};
+
+use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerOptions};
+use futures_util::StreamExt;
+use shell_words::quote;
+use tar::{Archive, Builder, EntryType, Header};
+use tempfile::TempDir;
+use tokio::{io::AsyncWriteExt, task::spawn_blocking};
+use tokio_util::io::ReaderStream;
+
+use crate::{Container, Error, Result};
+
+/// The working directory as a tar archive, both in `/ebb/in` and in `/ebb/out`.
+pub const WORKSPACE: &str = "workspace.tar";
+
+/// The files of `/ebb/in`, gathered on the worker's disk.
+pub struct Inputs(TempDir);
+
+impl Inputs {
+    pub fn new() -> Result<Self> {
+        let inputs = Self(TempDir::new()?);
+        inputs.write("supervisor.sh", include_str!("supervisor.sh"))?;
+        inputs.write("step.sh", include_str!("step.sh"))?;
+        Ok(inputs)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<()> {
+        Ok(std::fs::write(self.path(name), content)?)
+    }
+
+    /// `script` runs in `folder`, which is relative to `/ebb`, with the functions of `step.sh`.
+    pub fn set_script(
+        &self,
+        folder: &str,
+        env: &BTreeMap<String, String>,
+        script: &str,
+    ) -> Result<()> {
+        let exports: String =
+            env.iter().map(|(name, value)| format!("export {name}={}\n", quote(value))).collect();
+        self.write(
+            "script.sh",
+            format!("cd {} || exit 1\n{exports}{script}", quote(&format!("/ebb/{folder}"))),
+        )
+    }
+
+    /// Any user may write where a step must, so an image need not run as root.
+    fn pack(&self) -> io::Result<File> {
+        let header = |kind, mode, size| {
+            let mut header = Header::new_gnu();
+            header.set_entry_type(kind);
+            header.set_mode(mode);
+            header.set_size(size);
+            header.set_uid(0);
+            header.set_gid(0);
+            header
+        };
+        let mut archive = Builder::new(tempfile::tempfile()?);
+        for (folder, mode) in [("ebb", 0o777), ("ebb/in", 0o755), ("ebb/out", 0o777)] {
+            archive.append_data(&mut header(EntryType::Directory, mode, 0), folder, io::empty())?;
+        }
+        for entry in self.0.path().read_dir()? {
+            let entry = entry?;
+            let mut header = header(EntryType::Regular, 0o644, entry.metadata()?.len());
+            archive.append_data(
+                &mut header,
+                Path::new("ebb/in").join(entry.file_name()),
+                File::open(entry.path())?,
+            )?;
+        }
+        let mut file = archive.into_inner()?;
+        file.rewind()?;
+        Ok(file)
+    }
+}
+
+/// Files copied out of a container.
+pub struct Results(TempDir);
+
+impl Results {
+    /// None where the step left no such file.
+    pub fn file(&self, name: &str) -> Option<PathBuf> {
+        Some(self.0.path().join(name)).filter(|path| path.exists())
+    }
+
+    pub fn was_interrupted(&self) -> bool {
+        self.file("interrupted").is_some()
+    }
+
+    pub fn has_timed_out(&self) -> bool {
+        self.file("timed-out").is_some()
+    }
+
+    /// None unless the step ran to the end of saving it.
+    pub fn workspace(&self) -> Option<PathBuf> {
+        self.file("saved").and(self.file(WORKSPACE))
+    }
+
+    /// Takes plain files by their last name alone: a link could lead to the worker's own files.
+    fn unpack(mut archive: File) -> io::Result<Self> {
+        let folder = TempDir::new()?;
+        archive.rewind()?;
+        for entry in Archive::new(archive).entries()? {
+            let mut entry = entry?;
+            let path = entry.path()?.into_owned();
+            if let Some(name) = path
+                .file_name()
+                .filter(|_| entry.header().entry_type().is_file() && path.iter().count() <= 2)
+            {
+                io::copy(&mut entry, &mut File::create(folder.path().join(name))?)?;
+            }
+        }
+        Ok(Self(folder))
+    }
+}
+
+impl Container {
+    pub async fn upload(&self, inputs: Inputs) -> Result<()> {
+        let archive = spawn_blocking(move || inputs.pack()).await.map_err(io::Error::from)??;
+        let body = bollard::body_try_stream(ReaderStream::with_capacity(
+            tokio::fs::File::from_std(archive),
+            256 * 1024,
+        ));
+        let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
+        Ok(self.docker.upload_to_container(&self.id, Some(options), body).await?)
+    }
+
+    /// Copies out a file, or a folder's files. A path that does not exist gives none.
+    ///
+    /// It goes to disk first, since a download that stalls blocks every other call on the container.
+    pub async fn download(&self, path: &str) -> Result<Results> {
+        let mut archive = tokio::fs::File::from_std(tempfile::tempfile()?);
+        let mut chunks = self.docker.download_from_container(
+            &self.id,
+            Some(DownloadFromContainerOptions { path: path.into() }),
+        );
+        while let Some(chunk) = chunks.next().await {
+            match chunk.map_err(Error::from) {
+                Ok(chunk) => archive.write_all(&chunk).await?,
+                // The same answer comes for a missing container, which must not pass for empty.
+                Err(Error::NotFound(_)) => drop(self.state().await?),
+                Err(error) => return Err(error),
+            }
+        }
+        archive.flush().await?;
+        let archive = archive.into_std().await;
+        Ok(spawn_blocking(move || Results::unpack(archive)).await.map_err(io::Error::from)??)
+    }
+}

@@ -1,0 +1,87 @@
+//! Internal to ebb: runs one step in a container. The only user of bollard.
+//!
+//! A step sees its inputs in `/ebb/in`, works in `/ebb/source` and leaves its results in
+//! `/ebb/out`. Files travel through the Docker API, since the engine may be on another host.
+
+mod container;
+mod files;
+mod image;
+
+use std::collections::{BTreeMap, HashMap};
+
+use bollard::{Docker, errors::Error as DockerError, query_parameters::ListContainersOptions};
+pub use container::{Container, Spec, State};
+pub use files::{Inputs, Results, WORKSPACE};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "cannot reach Docker: {0}\n  hint: check that it runs, DOCKER_HOST, and the rights on its socket"
+    )]
+    Unreachable(String),
+    #[error("Docker has no such thing: {0}")]
+    NotFound(String),
+    #[error("Docker refused: {0}")]
+    Refused(String),
+    #[error("the image {image} is not on this Docker engine and cannot be pulled: {cause}")]
+    NoImage { image: String, cause: String },
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}
+
+impl From<DockerError> for Error {
+    fn from(error: DockerError) -> Self {
+        match error {
+            DockerError::DockerResponseServerError { status_code: 404, message } => {
+                Self::NotFound(message)
+            }
+            DockerError::DockerResponseServerError { message, .. }
+            | DockerError::DockerStreamError { error: message } => Self::Refused(message),
+            other => Self::Unreachable(other.to_string()),
+        }
+    }
+}
+
+/// One installation's view of a Docker engine.
+#[derive(Clone)]
+pub struct Runner {
+    docker: Docker,
+    installation: String,
+    /// The same for all workers that see the same containers.
+    pub engine_id: String,
+}
+
+const INSTALLATION_LABEL: &str = "ebb.installation";
+
+impl Runner {
+    pub async fn connect(installation: &str) -> Result<Self> {
+        let connect = async {
+            // Newer engines refuse older API versions, and older ones newer.
+            let docker = Docker::connect_with_defaults()?.negotiate_version().await?;
+            let engine_id = docker.info().await?.id.unwrap_or_default();
+            Ok(Self { docker, installation: installation.to_owned(), engine_id })
+        };
+        let answer = tokio::time::timeout(std::time::Duration::from_secs(15), connect).await;
+        answer.unwrap_or_else(|_| Err(Error::Unreachable("it does not answer".into())))
+    }
+
+    pub async fn is_reachable(&self) -> bool {
+        self.docker.ping().await.is_ok()
+    }
+
+    /// This installation's containers, running or not, with their labels.
+    pub async fn containers(&self) -> Result<Vec<(Container, BTreeMap<String, String>)>> {
+        let filters = HashMap::from([(
+            "label".to_owned(),
+            vec![format!("{INSTALLATION_LABEL}={}", self.installation)],
+        )]);
+        let options =
+            ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
+        let listed = self.docker.list_containers(Some(options)).await?.into_iter();
+        Ok(listed
+            .filter_map(|one| Some((self.container(one.id?), one.labels?.into_iter().collect())))
+            .collect())
+    }
+}

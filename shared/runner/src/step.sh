@@ -1,0 +1,38 @@
+# shellcheck shell=sh disable=SC2016,SC2317,SC2329 # The functions are called from script.sh.
+# Unpacks the working directory and runs the step's script. Argument: the shell to leave behind.
+exec 2>&1
+trap 'echo $? >/ebb/status; kill -USR1 1' EXIT
+trap : INT TERM
+kill -KILL "$1"
+
+# Runs a command as the one process that an interrupt goes to. A signal to its children as well
+# would kill providers in the middle of a call.
+run() {
+  run_as '$$' "$@"
+}
+
+# Runs a command of which every process is interrupted, as by Ctrl-C.
+run_all() {
+  run_as -1 "$@"
+}
+
+run_as() {
+  _target=$1
+  shift
+  sh -c 'echo '"$_target"' >/ebb/target; [ ! -e /ebb/out/interrupted ] || exit 130; exec "$@"' sh "$@"
+  _code=$?
+  : >/ebb/target
+  return "$_code"
+}
+
+# Providers are large, and every init installs them again.
+save_workspace() {
+  tar -cf /ebb/out/workspace.tar --exclude='*/.terraform/providers' --exclude='*/errored.tfstate' \
+    -C /ebb source && : >/ebb/out/saved
+}
+
+if [ -e /ebb/in/workspace.tar ]; then
+  tar -xof /ebb/in/workspace.tar -C /ebb || exit 1
+fi
+# shellcheck source=/dev/null
+. /ebb/in/script.sh
