@@ -19,6 +19,8 @@ pub enum Assignment {
 #[derive(Clone, Debug)]
 pub struct StackAssignment {
     pub name: StackName,
+    /// The name under which its state is stored, until a rename is complete.
+    pub home: StackName,
     pub purpose: Purpose,
     pub code: Code,
     pub workspace: Object,
@@ -126,6 +128,7 @@ impl Environment {
 
         Some(StackAssignment {
             name: name.clone(),
+            home: self.home(name, outline).clone(),
             purpose,
             code,
             workspace: work.workspace.as_ref().or(first_workspace)?.clone(),

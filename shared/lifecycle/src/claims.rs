@@ -112,7 +112,7 @@ impl Environment {
         }
         let word = match result.outcome {
             Outcome::NeverStarted => return self.requeue(attempt),
-            Outcome::Interrupted => "cancelled",
+            Outcome::Interrupted | Outcome::Killed => "cancelled",
             Outcome::Failed(_) | Outcome::DataSourceFailed(_) | Outcome::Refused(_) => "failed",
             _ => "succeeded",
         };

@@ -138,6 +138,8 @@ pub struct StepResult {
     pub outputs: Option<Outputs>,
     /// How many resources a stack's own backend holds.
     pub resources: Option<u32>,
+    /// The addresses in the state that it left.
+    pub in_state: BTreeSet<String>,
     /// All that the stack now lacks an account of, where the step changed that.
     pub unaccounted: Option<Vec<Unaccounted>>,
     pub note: Option<String>,
@@ -157,6 +159,8 @@ pub enum Outcome {
     /// The container was never started, so the step can be claimed again.
     NeverStarted,
     Interrupted,
+    /// By a stop, by the end of the grace, or from outside.
+    Killed,
     Failed(String),
     Refused(Refused),
 }
@@ -169,6 +173,7 @@ impl From<Outcome> for StepResult {
             workspace: None,
             outputs: None,
             resources: None,
+            in_state: BTreeSet::new(),
             unaccounted: None,
             note: None,
         }

@@ -81,8 +81,13 @@ impl Environment {
                     Some("planned again: an upstream output is not what was planned".into());
                 self.begin(run, name, Leg::Planning);
             }
-            Outcome::Interrupted | Outcome::NeverStarted if run.ending.is_some() => {
+            Outcome::Interrupted | Outcome::Killed | Outcome::NeverStarted
+                if run.ending.is_some() =>
+            {
                 run.work(name).end(StackResult::Cancelled);
+            }
+            Outcome::Killed => {
+                run.work(name).fail(format!("the {} step was killed", action.name()))
             }
             Outcome::Interrupted | Outcome::NeverStarted => {
                 run.work(name).fail("the step was interrupted from outside ebb");
@@ -152,6 +157,7 @@ impl Environment {
         if action.writes_state() {
             stack.resources = result.resources.unwrap_or(stack.resources);
             stack.outputs = result.outputs.clone().or(stack.outputs.take());
+            stack.unaccounted.retain(|resource| !result.in_state.contains(&resource.address));
             if let Some(unaccounted) = &result.unaccounted {
                 stack.unaccounted = unaccounted.clone();
             }

@@ -1,0 +1,237 @@
+//! Reading a request's body into what lifecycle is asked. Anything wrong becomes a refusal, so
+//! that no request can stall the ones behind it.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use lifecycle::{Ask, DestroyOptions, Environment, Refused, Request, Settings, UpOptions};
+use protocol::{
+    RunId, limits,
+    report::{Refusal, RunKind},
+    request::{self, Cause, Variables, Verb},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use store::StoredRequest;
+use uuid::Uuid;
+
+use crate::{Worker, is_transient, source::Origin};
+
+/// Bytes of a refusal's reason, which can quote what was wrong.
+const REASON_BUDGET: usize = 4000;
+
+/// Read apart from the rest, so that even a refusal can name its request.
+#[derive(Deserialize)]
+pub(crate) struct Identified {
+    pub id: Option<String>,
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    serde_json::from_slice(body).map_err(|error| {
+        // The parser quotes a string that has the wrong type, and it could be a secret.
+        let message = error.to_string();
+        match message.split_once(": string ").zip(message.rsplit_once(", expected ")) {
+            Some(((problem, _), (_, expected))) => {
+                anyhow!("cannot read the request: {problem}: a string, expected {expected}")
+            }
+            None => anyhow!("cannot read the request: {message}"),
+        }
+    })
+}
+
+fn check_short<'a>(what: &str, texts: impl IntoIterator<Item = &'a String>) -> Result<()> {
+    let limit = limits::SHORT_TEXT;
+    ensure!(
+        texts.into_iter().all(|text| text.len() <= limit),
+        "{what} is over the limit of {limit} bytes"
+    );
+    Ok(())
+}
+
+pub(crate) fn refusal_of(error: anyhow::Error) -> Refused {
+    error.downcast().unwrap_or_else(|error| {
+        let reason = format!("{error:#}");
+        Refused::new(Refusal::Invalid, &reason[..reason.floor_char_boundary(REASON_BUDGET)])
+    })
+}
+
+impl Worker {
+    pub(crate) async fn read_request(
+        &self,
+        environment: &Environment,
+        stored: StoredRequest,
+    ) -> Result<Request> {
+        let body =
+            stored.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&stored.body).trim_ascii();
+        let body = if body.is_empty() { b"{}" } else { body };
+        let id = parse::<Identified>(body).ok().and_then(|body| body.id);
+        let is_id_short = check_short("the id", &id);
+        let id = id.filter(|id| !id.is_empty() && is_id_short.is_ok());
+
+        // Every worker that reads this request must come to the same id.
+        let unnamed = format!("{}/{}", self.store.installation_id(), stored.sequence);
+        let run = id
+            .as_ref()
+            .map_or(RunId(Uuid::new_v5(&Uuid::NAMESPACE_OID, unnamed.as_bytes())), |id| {
+                RunId::of_request(&environment.name, id)
+            });
+        let origin =
+            Origin { environment: environment.name.clone(), run, sequence: stored.sequence };
+        let verb = Verb::ALL.into_iter().find(|verb| verb.as_str() == stored.verb);
+
+        // A run moves from the record to the history, so in this order it cannot be missed.
+        let read = if environment.recalls(run)
+            || self.store.past_request(&environment.name, run).await?.is_some()
+        {
+            Ok((Ask::Repeat, Cause::Request))
+        } else {
+            let verb = verb.with_context(|| format!("{:?} is not a kind of request", stored.verb));
+            match is_id_short.and(verb) {
+                Ok(verb) => self.read_ask(environment, &origin, verb, body).await,
+                Err(error) => Err(error),
+            }
+        };
+        let (ask, cause) = match read {
+            Ok(read) => read,
+            Err(error) if is_transient(&error) => return Err(error),
+            Err(error) => (
+                Ask::Invalid { kind: verb.and_then(kind_of), refused: refusal_of(error) },
+                Cause::Request,
+            ),
+        };
+        Ok(Request { after: environment.cursor, sequence: stored.sequence, id, run, cause, ask })
+    }
+
+    async fn read_ask(
+        &self,
+        environment: &Environment,
+        origin: &Origin,
+        verb: Verb,
+        body: &[u8],
+    ) -> Result<(Ask, Cause)> {
+        ensure!(body.len() as u64 <= limits::REQUEST, "the request is over the limit of 1 MiB");
+        ensure!(body.starts_with(b"{"), "cannot read the request: its body must be a JSON object");
+        let ask = match verb {
+            Verb::Up => self.read_up(environment, origin, parse(body)?).await?,
+            Verb::Plan => self.read_plan(origin, parse(body)?).await?,
+            Verb::Apply => self.read_apply(origin, parse(body)?).await?,
+            Verb::Destroy => return self.read_destroy(origin, parse(body)?).await,
+            Verb::Drift => return Ok((Ask::Drift, parse::<request::Drift>(body)?.cause)),
+            Verb::Cancel => parse::<request::Cancel>(body).map(|_| Ask::Cancel)?,
+            Verb::Recover => Ask::Recover { forget: parse::<request::Recover>(body)?.forget },
+            Verb::Extend => {
+                let request::Extend { ttl, keep, .. } = parse(body)?;
+                ensure!(ttl.is_some() != keep, "an extend takes one of `ttl` and `keep`");
+                Ask::Extend { ttl }
+            }
+        };
+        Ok((ask, Cause::Request))
+    }
+
+    async fn read_up(
+        &self,
+        environment: &Environment,
+        origin: &Origin,
+        up: request::Up,
+    ) -> Result<Ask> {
+        let request::Up {
+            order,
+            reset_order,
+            labels,
+            ttl,
+            keep,
+            group,
+            force,
+            prune,
+            adopt,
+            variables,
+            var,
+            var_file,
+            ..
+        } = up;
+        check_short("the group", &group)?;
+        check_short("a label", labels.keys().chain(labels.values()))?;
+        let source = up.source.context("an up needs a `source`")?;
+        let variables =
+            self.variables(Variables { variables, var, var_file }, up.uploaded_variables).await?;
+        let group_order = match environment.lifetime.group_after(group.as_deref()) {
+            Some(group) => self.store.group_order(&group).await?,
+            None => None,
+        };
+        Ok(Ask::Up {
+            source: self.read_source(origin, source, variables).await?,
+            options: UpOptions { force, prune, adopt },
+            settings: Settings { labels, ttl, keep, group },
+            order,
+            reset_order,
+            group_order,
+        })
+    }
+
+    async fn read_plan(&self, origin: &Origin, plan: request::Plan) -> Result<Ask> {
+        let request::Plan { change, adopt, variables, var, var_file, .. } = plan;
+        check_short("the change key", &change)?;
+        let has_variables =
+            variables.len() + var.len() + var_file.len() > 0 || plan.uploaded_variables.is_some();
+        let source = match (plan.source, plan.destroy) {
+            (Some(source), false) => {
+                let variables = self
+                    .variables(Variables { variables, var, var_file }, plan.uploaded_variables)
+                    .await?;
+                Some(self.read_source(origin, source, variables).await?)
+            }
+            (None, false) => bail!("a plan needs a `source`, or `destroy`"),
+            (None, true) if !has_variables => None,
+            (_, true) => bail!(
+                "a plan to destroy is made from the snapshots, and takes no source or variables"
+            ),
+        };
+        Ok(Ask::Plan { source, change, adopt })
+    }
+
+    async fn read_apply(&self, origin: &Origin, apply: request::Apply) -> Result<Ask> {
+        let saved = self.store.saved_plan(&origin.environment, &apply.plan).await?;
+        if let Some(blueprint) = saved.as_ref().and_then(|saved| saved.blueprint.as_ref()) {
+            self.claim_backends(origin, blueprint).await?;
+        }
+        Ok(Ask::Apply { id: apply.plan, saved })
+    }
+
+    async fn read_destroy(
+        &self,
+        origin: &Origin,
+        destroy: request::Destroy,
+    ) -> Result<(Ask, Cause)> {
+        let request::Destroy {
+            order,
+            keep_going,
+            skip_hooks,
+            assume_stopped,
+            abandon,
+            image,
+            decided_on,
+            ..
+        } = destroy;
+        check_short("the image", &image)?;
+        ensure!(
+            abandon.len() <= limits::STACKS,
+            "`abandon` is over the limit of {} stacks",
+            limits::STACKS
+        );
+        let source = match destroy.source {
+            Some(source) => Some(self.read_source(origin, source, Variables::default()).await?),
+            None => None,
+        };
+        let options = DestroyOptions { keep_going, skip_hooks, abandon, image };
+        Ok((Ask::Destroy { source, options, order, assume_stopped, decided_on }, destroy.cause))
+    }
+}
+
+fn kind_of(verb: Verb) -> Option<RunKind> {
+    match verb {
+        Verb::Up => Some(RunKind::Up),
+        Verb::Plan => Some(RunKind::Plan),
+        Verb::Drift => Some(RunKind::Drift),
+        Verb::Apply => Some(RunKind::Apply),
+        Verb::Recover => Some(RunKind::Recover),
+        Verb::Destroy => Some(RunKind::Destroy),
+        Verb::Cancel | Verb::Extend => None,
+    }
+}

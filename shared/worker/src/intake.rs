@@ -1,0 +1,111 @@
+//! Taking requests and acks into records. Neither waits for a step slot.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use lifecycle::{Environment, Input, Role};
+use protocol::{
+    EnvironmentName, Timestamp,
+    event::{CancelAck, EventData},
+    report::Refusal,
+    request::Verb,
+};
+use store::Delivery;
+use tokio::sync::Semaphore;
+
+use crate::Worker;
+
+/// Checking a large source takes a while, and must not keep other environments waiting.
+const REQUESTS_AT_ONCE: usize = 16;
+pub(crate) const RETRY_DELAY: Duration = Duration::from_secs(2);
+
+impl Worker {
+    pub(crate) async fn take_requests(&self, role: Role) -> Result<()> {
+        let queue = self.store.request_queue(role).await?;
+        let room = Arc::new(Semaphore::new(REQUESTS_AT_ONCE));
+        loop {
+            let permit = room.clone().acquire_owned().await?;
+            let (worker, delivery) = (self.clone(), queue.next().await);
+            tokio::spawn(async move {
+                let outcome = delivery.while_doing(worker.wake_for_request(role, &delivery)).await;
+                answer(&delivery, outcome).await;
+                drop(permit);
+            });
+        }
+    }
+
+    async fn wake_for_request(&self, role: Role, delivery: &Delivery) -> Result<()> {
+        let rest = delivery.subject().trim_start_matches("ebb.request.");
+        let (verb, name) = rest.split_once('.').unwrap_or((rest, ""));
+        let owner = Verb::ALL
+            .into_iter()
+            .find(|known| known.as_str() == verb)
+            .map_or(Role::Planner, Role::of_request);
+        match name.parse() {
+            Ok(name) if owner == role => self.catch_up(&name, delivery.sequence()).await,
+            Err(error) if role == Role::Planner => {
+                let data = EventData {
+                    request: delivery
+                        .body::<crate::ask::Identified>()
+                        .ok()
+                        .and_then(|body| body.id),
+                    reason: Some(format!("the subject must be ebb.request.VERB.ENV, and {error}")),
+                    refusal: Some(Refusal::Invalid),
+                    ..EventData::default()
+                };
+                Ok(self.store.reject_stray(name, delivery.sequence(), data).await?)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes the environment's requests in stream order, whichever worker they were meant to wake,
+    /// so that an up and a destroy cannot swap.
+    async fn catch_up(&self, name: &EnvironmentName, through: u64) -> Result<()> {
+        let stored = self.store.environment(name).await?;
+        let mut environment =
+            stored.unwrap_or_else(|| Environment::new(name.clone(), Timestamp::now()));
+        if !environment.outbox.is_empty() {
+            environment = self.store.flush(name).await?;
+        }
+        while environment.cursor < through {
+            let Some(stored) = self.store.next_request(name, environment.cursor).await? else {
+                break;
+            };
+            let request = self.read_request(&environment, stored).await?;
+            environment = self.store.decide(name, Input::Request(Box::new(request))).await?;
+        }
+        // A destroy need not wait for the next patrol to find that a holder is dead.
+        self.look_after(&environment).await
+    }
+
+    pub(crate) async fn take_acks(&self) -> Result<()> {
+        let queue = self.store.ack_queue().await?;
+        loop {
+            let delivery = queue.next().await;
+            let outcome = match delivery.body::<CancelAck>() {
+                Ok(ack) => self
+                    .store
+                    .decide(&ack.environment, Input::AckSeen { run: ack.run })
+                    .await
+                    .map(drop),
+                Err(_) => Ok(()),
+            };
+            answer(&delivery, outcome.map_err(Into::into)).await;
+        }
+    }
+}
+
+async fn answer(delivery: &Delivery, outcome: Result<()>) {
+    match outcome {
+        Ok(()) => delivery.done().await,
+        Err(error) => {
+            tracing::error!(
+                subject = delivery.subject(),
+                error = format!("{error:#}"),
+                "will try again"
+            );
+            delivery.again_in(RETRY_DELAY).await;
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Internal to ebb: the loop that all workers share.
+//!
+//! A worker takes requests into records, claims steps and runs them, and picks up what dead
+//! workers have left. Its role decides only which queues wake it.
+
+mod ask;
+mod intake;
+pub mod outputs;
+pub mod process;
+mod recovery;
+mod secrets;
+mod serve;
+mod settings;
+mod source;
+pub mod state;
+mod step;
+mod tasks;
+
+use std::{
+    collections::HashSet,
+    sync::{Arc, Mutex},
+};
+
+use anyhow::Result;
+pub use lifecycle::Role;
+use lifecycle::{Holder, StepId};
+use protocol::EnvironmentName;
+use runner::Runner;
+pub use serve::main;
+pub use settings::Settings;
+use store::{Patience, Store};
+use tokio::sync::broadcast;
+use tokio_util::task::TaskTracker;
+use uuid::Uuid;
+
+#[derive(Clone)]
+pub struct Worker {
+    pub store: Store,
+    runner: Runner,
+    settings: Arc<Settings>,
+    /// None for gc, which takes from no queue.
+    role: Option<Role>,
+    holder: Holder,
+    /// The steps that some task of this process is attending to.
+    attended: Arc<Mutex<HashSet<(EnvironmentName, StepId)>>>,
+    /// Those tasks.
+    steps: TaskTracker,
+    /// Names the environments whose records have news for their steps.
+    stop_signals: broadcast::Sender<EnvironmentName>,
+}
+
+/// Keeps other tasks of this process away from a step until it is dropped.
+struct Attendance {
+    worker: Worker,
+    key: (EnvironmentName, StepId),
+}
+
+impl Worker {
+    pub async fn connect(role: Option<Role>, settings: Settings) -> Result<Self> {
+        let store = Store::connect(&settings.broker, Patience::Forever).await?;
+        let runner = Runner::connect(store.installation_id()).await?;
+        // A restarted worker is a new one: it knows nothing of what the old one was doing.
+        let program = role.map_or("gc".into(), |role| role.to_string());
+        let worker = format!("{program}-{}", &Uuid::new_v4().simple().to_string()[..12]);
+        Ok(Self {
+            holder: Holder { worker, engine: runner.engine_id.clone() },
+            store,
+            runner,
+            settings: Arc::new(settings),
+            role,
+            attended: Arc::default(),
+            steps: TaskTracker::new(),
+            stop_signals: broadcast::channel(256).0,
+        })
+    }
+
+    fn attend(&self, environment: &EnvironmentName, step: StepId) -> Option<Attendance> {
+        let key = (environment.clone(), step);
+        let is_first =
+            self.attended.lock().expect("nothing panics with this lock").insert(key.clone());
+        is_first.then(|| Attendance { worker: self.clone(), key })
+    }
+}
+
+impl Drop for Attendance {
+    fn drop(&mut self) {
+        self.worker.attended.lock().expect("nothing panics with this lock").remove(&self.key);
+    }
+}
+
+/// Whether an error lies with the broker or Docker, and not with what they were asked to do.
+fn is_transient(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| {
+        cause.downcast_ref().is_some_and(store::Error::is_transient)
+            || matches!(cause.downcast_ref(), Some(runner::Error::Unreachable(_)))
+    })
+}
+
+/// Runs file and parser work off the threads that must answer cancels.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

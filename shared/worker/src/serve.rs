@@ -1,0 +1,125 @@
+//! A worker's life: its loops, its heartbeat, and how it leaves.
+
+use std::{future::pending, process::ExitCode, time::Duration};
+
+use anyhow::{Context, Result};
+use axum::{Router, extract::State, http::StatusCode, routing::get};
+use futures_util::StreamExt;
+use lifecycle::Role;
+use store::Heartbeat;
+use tokio::{net::TcpListener, time::sleep};
+
+use crate::{Settings, Worker, process};
+
+/// The whole of a planner, applier or destroyer.
+pub fn main(role: Role, settings: Settings) -> ExitCode {
+    process::run(async {
+        settings
+            .step_image
+            .as_ref()
+            .context("EBB_STEP_IMAGE is not set: name an image with the engine, sh and tar")?;
+        let worker = Worker::connect(Some(role), settings).await?;
+        worker.serve(worker.take_work(role)).await
+    })
+}
+
+impl Worker {
+    /// Does `work` until the process is told to end, and all along attends to containers.
+    pub async fn serve(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let termination = process::termination()?;
+        self.store.beat(&self.heartbeat(false)).await?;
+        tracing::info!(worker = self.holder.worker, "ready");
+
+        let live = async {
+            tokio::select! {
+                outcome = async { tokio::try_join!(work, self.keep_lease(false), self.patrol()) } => outcome.map(drop),
+                () = termination => self.leave().await,
+            }
+        };
+        tokio::select! {
+            outcome = live => outcome,
+            outcome = async { tokio::try_join!(self.relay_stop_signals(), self.serve_health()) } => outcome.map(drop),
+        }
+    }
+
+    async fn take_work(&self, role: Role) -> Result<()> {
+        let acks = async {
+            if role == Role::Destroyer { self.take_acks().await } else { pending().await }
+        };
+        tokio::try_join!(self.take_requests(role), self.take_tasks(role), acks).map(drop)
+    }
+
+    fn heartbeat(&self, is_leaving: bool) -> Heartbeat {
+        Heartbeat {
+            holder: self.holder.clone(),
+            role: self.role,
+            lease: self.settings.lease,
+            is_leaving,
+        }
+    }
+
+    async fn keep_lease(&self, is_leaving: bool) -> Result<()> {
+        loop {
+            if let Err(error) = self.store.beat(&self.heartbeat(is_leaving)).await {
+                tracing::error!(%error, "cannot renew the lease");
+            }
+            sleep(self.settings.lease.0 / 4).await;
+        }
+    }
+
+    /// Waits for its steps to end, or for a neighbour that can adopt their containers.
+    async fn leave(&self) -> Result<()> {
+        let has_heir = async {
+            let is_heir = |other: &Heartbeat| {
+                other.holder.engine == self.holder.engine
+                    && other.holder != self.holder
+                    && !other.is_leaving
+            };
+            while !self.store.live_workers().await.is_ok_and(|workers| workers.iter().any(is_heir))
+            {
+                sleep(Duration::from_secs(1)).await;
+            }
+        };
+        self.steps.close();
+        tokio::select! {
+            () = self.steps.wait() => {}
+            () = has_heir => tracing::info!("handing over to a neighbour"),
+            _ = self.keep_lease(true) => {}
+        }
+        // If the broker is away, the lease runs out by itself.
+        let _ =
+            tokio::time::timeout(Duration::from_secs(2), self.store.sign_off(&self.holder.worker))
+                .await;
+        Ok(())
+    }
+
+    async fn relay_stop_signals(&self) -> Result<()> {
+        let mut signals = std::pin::pin!(self.store.stop_signals().await?);
+        while let Some(environment) = signals.next().await {
+            let _ = self.stop_signals.send(environment);
+        }
+        anyhow::bail!("the connection to the broker has closed")
+    }
+
+    async fn serve_health(&self) -> Result<()> {
+        let Some(address) = self.settings.metrics_listen else { return pending().await };
+        let listener = TcpListener::bind(address)
+            .await
+            .with_context(|| format!("cannot listen on {address}"))?;
+        Ok(axum::serve(
+            listener,
+            Router::new().route("/healthz", get(health)).with_state(self.clone()),
+        )
+        .await?)
+    }
+}
+
+async fn health(State(worker): State<Worker>) -> (StatusCode, &'static str) {
+    if !worker.store.is_connected() {
+        (StatusCode::SERVICE_UNAVAILABLE, "no connection to the broker\n")
+    } else if !worker.runner.is_reachable().await {
+        (StatusCode::SERVICE_UNAVAILABLE, "no connection to Docker\n")
+    } else {
+        (StatusCode::OK, "ok\n")
+    }
+}

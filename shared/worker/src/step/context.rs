@@ -1,0 +1,91 @@
+//! What a container carries with it, so that any worker on its engine can see it through.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context as _, Result};
+use lifecycle::{Action, Attempt, Object, Outputs, Purpose};
+use project::Settings;
+use protocol::{EnvironmentName, Period, StackName};
+use runner::Container;
+use serde::{Deserialize, Serialize};
+use store::LogName;
+
+#[derive(Serialize, Deserialize)]
+pub struct Context {
+    pub log: LogName,
+    pub action: Action,
+    pub timeout: Period,
+    pub grace: Period,
+    /// The secrets as they were when the step began. It holds none that the step was not given.
+    pub secrets: BTreeSet<String>,
+    /// The stack's own sensitive outputs. They are masked too, but taint no other output.
+    pub own_secrets: BTreeSet<String>,
+    pub subject: Subject,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    Source(Object),
+    Stack(Box<StackContext>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct StackContext {
+    pub name: StackName,
+    /// The name under which its state is stored, until a rename is complete.
+    pub home: StackName,
+    pub purpose: Purpose,
+    pub settings: Settings,
+    pub outputs: Option<Outputs>,
+    pub unconverged: Option<Object>,
+}
+
+impl Context {
+    pub const FILE: &str = "context.json";
+
+    pub fn hidden(&self) -> impl Iterator<Item = &String> {
+        self.secrets.union(&self.own_secrets)
+    }
+
+    pub async fn read(container: &Container) -> Result<Self> {
+        let files = container.download(&format!("/ebb/in/{}", Self::FILE)).await?;
+        let file = files.file(Self::FILE).context("the step has removed its context")?;
+        Ok(serde_json::from_slice(&tokio::fs::read(file).await?)?)
+    }
+}
+
+pub fn container_name(environment: &EnvironmentName, attempt: Attempt) -> String {
+    format!("{environment}.{attempt}")
+}
+
+/// The labels by which a container is traced to its step.
+pub struct Labels {
+    pub environment: EnvironmentName,
+    pub attempt: Attempt,
+    /// The worker that created it.
+    pub worker: String,
+}
+
+impl Labels {
+    pub(super) fn of(context: &Context, worker: &str) -> BTreeMap<String, String> {
+        let LogName { environment, run, stack, attempt } = &context.log;
+        let labels = [
+            ("ebb.environment", environment.to_string()),
+            ("ebb.stack", stack.as_ref().map(StackName::to_string).unwrap_or_default()),
+            ("ebb.step", context.action.name().to_owned()),
+            ("ebb.run", run.to_string()),
+            ("ebb.attempt", attempt.to_string()),
+            ("ebb.worker", worker.to_owned()),
+        ];
+        labels.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+    }
+
+    pub fn read(labels: &BTreeMap<String, String>) -> Option<Self> {
+        Some(Self {
+            environment: labels.get("ebb.environment")?.parse().ok()?,
+            attempt: Attempt::parse(labels.get("ebb.attempt")?)?,
+            worker: labels.get("ebb.worker")?.clone(),
+        })
+    }
+}

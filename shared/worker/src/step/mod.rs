@@ -1,0 +1,204 @@
+//! Running one step: prepare, launch, watch, collect, report.
+//!
+//! A container is started only after its launch is in the record, and removed only after its
+//! result is.
+
+mod collect;
+mod context;
+mod fetch;
+mod lines;
+mod log;
+mod plan;
+mod prepare;
+mod values;
+mod watch;
+
+use std::time::Duration;
+
+use anyhow::Result;
+pub(crate) use collect::missing_from;
+pub(crate) use context::Labels;
+use context::{Context, container_name};
+pub(crate) use fetch::Repository;
+use lifecycle::{Assignment, Attempt, Environment, Input, Outcome, Step, StepResult};
+use protocol::EnvironmentName;
+use runner::{Container, Inputs, Spec, State};
+
+use crate::{Worker, is_transient};
+
+/// Added to a step's timeout and grace, for the container to start and be seen to end.
+const MARGIN: Duration = Duration::from_secs(10);
+
+/// All that a container is made from.
+struct Prepared {
+    image: String,
+    inputs: Inputs,
+    context: Context,
+}
+
+enum Preparation {
+    Ready(Box<Prepared>),
+    /// The step needs no container.
+    Settled(Box<StepResult>),
+}
+
+fn failure(error: &anyhow::Error) -> StepResult {
+    Outcome::Failed(crate::ask::refusal_of(anyhow::anyhow!("{error:#}")).reason).into()
+}
+
+impl Worker {
+    /// Runs a step that this worker has claimed, and gives the record after it.
+    #[tracing::instrument(name = "step", skip_all, fields(environment = %environment.name, run = %step.run, step = step.action.name(), attempt = %step.attempt()))]
+    pub(crate) async fn run_step(
+        &self,
+        environment: &Environment,
+        step: &Step,
+    ) -> Result<Environment> {
+        let (name, attempt) = (&environment.name, step.attempt());
+        let preparation = tokio::select! {
+            preparation = self.prepare(environment, step) => preparation,
+            // A cancel does not wait for an image to be pulled.
+            released = self.record_where(name, |environment| environment.held_step(attempt).is_none()) => return released,
+        };
+        let created = match preparation {
+            Ok(Preparation::Ready(prepared)) => self.create(*prepared).await,
+            Ok(Preparation::Settled(result)) => return self.report(name, attempt, *result).await,
+            Err(error) => Err(error),
+        };
+        let (container, context) = match created {
+            Ok(created) => created,
+            Err(error) => return self.report(name, attempt, failure(&error)).await,
+        };
+
+        let limit = context.timeout.0 + context.grace.0 + MARGIN;
+        let launched = self.store.decide(name, Input::Launch { attempt, limit }).await?;
+        if !launched.held_step(attempt).is_some_and(Step::is_launched) {
+            container.remove().await?;
+            return Ok(launched);
+        }
+        tracing::info!(stack = ?step.stack, "starting");
+        let result = match container.start().await {
+            // It may have started all the same, so only the container itself can tell.
+            Err(error) if container.state().await? == State::NeverStarted => {
+                container.remove_unless_running().await?;
+                failure(
+                    &anyhow::Error::from(error)
+                        .context("cannot start the step; its image needs `sh` and `tar`"),
+                )
+            }
+            _ => self.see_through(&container, &context).await?,
+        };
+        self.conclude(name, attempt, Some(container), result).await
+    }
+
+    async fn prepare(&self, environment: &Environment, step: &Step) -> Result<Preparation> {
+        match environment.assignment(step) {
+            Some(Assignment::Fetch(source)) => self.prepare_fetch(environment, step, source).await,
+            Some(Assignment::Stack(assignment)) => {
+                self.prepare_stack(environment, step, *assignment).await
+            }
+            None => anyhow::bail!("the record has nothing for this step to run"),
+        }
+    }
+
+    async fn create(
+        &self,
+        Prepared { image, inputs, context }: Prepared,
+    ) -> Result<(Container, Context)> {
+        inputs.write(Context::FILE, serde_json::to_vec(&context)?)?;
+        let spec = Spec {
+            name: container_name(&context.log.environment, context.log.attempt),
+            image,
+            labels: Labels::of(&context, &self.holder.worker),
+            network: self.settings.step_network.clone(),
+            memory_bytes: i64::from(self.settings.step_memory) << 20,
+            timeout: context.timeout.0,
+            grace: context.grace.0,
+        };
+        let container = self.runner.create(spec).await?;
+        container.upload(inputs).await?;
+        Ok((container, context))
+    }
+
+    /// Takes up a launched step from its container, with no second start.
+    pub(crate) async fn resume_step(&self, name: &EnvironmentName, attempt: Attempt) -> Result<()> {
+        let container = self.runner.find(&container_name(name, attempt)).await?;
+        let result = match &container {
+            None => self.result_without_container(name, attempt).await?,
+            Some(container) if container.state().await? == State::NeverStarted => {
+                // Its old holder may be alive and about to start it. Only one of us can succeed.
+                container.remove_unless_running().await?;
+                Outcome::NeverStarted.into()
+            }
+            Some(container) => match Context::read(container).await {
+                Ok(context) => self.see_through(container, &context).await?,
+                Err(error) if is_transient(&error) => return Err(error),
+                Err(_) => {
+                    container.kill().await?;
+                    self.result_without_container(name, attempt).await?
+                }
+            },
+        };
+        self.conclude(name, attempt, container, result).await.map(drop)
+    }
+
+    /// A transient error leaves the container as it is, for the patrol to take up again.
+    async fn see_through(&self, container: &Container, context: &Context) -> Result<StepResult> {
+        let (name, attempt) = (&context.log.environment, context.log.attempt);
+        let exit = match self.watch(container, context).await {
+            Err(error) if matches!(error.downcast_ref(), Some(runner::Error::NotFound(_))) => {
+                return self.result_without_container(name, attempt).await;
+            }
+            exit => exit?,
+        };
+        match self.collect(container, context, exit).await {
+            Err(error) if matches!(error.downcast_ref(), Some(runner::Error::NotFound(_))) => {
+                self.result_without_container(name, attempt).await
+            }
+            // An apply's only state may still be in the container.
+            Err(error) if is_transient(&error) || error.is::<runner::Error>() => Err(error),
+            Err(error) => Ok(failure(&error)),
+            result => result,
+        }
+    }
+
+    async fn result_without_container(
+        &self,
+        name: &EnvironmentName,
+        attempt: Attempt,
+    ) -> Result<StepResult> {
+        let mut result = StepResult::from(Outcome::Failed(
+            "its container was removed before its result was read".into(),
+        ));
+        if let Some(environment) = self.store.environment(name).await?
+            && let Some(step) = environment.held_step(attempt)
+        {
+            result.unaccounted = Some(self.unaccounted_in_journal(&environment, step).await?)
+                .filter(|list| !list.is_empty());
+        }
+        Ok(result)
+    }
+
+    async fn conclude(
+        &self,
+        name: &EnvironmentName,
+        attempt: Attempt,
+        container: Option<Container>,
+        result: StepResult,
+    ) -> Result<Environment> {
+        let environment = self.report(name, attempt, result).await?;
+        if let Some(container) = container {
+            container.remove().await?;
+        }
+        Ok(environment)
+    }
+
+    async fn report(
+        &self,
+        name: &EnvironmentName,
+        attempt: Attempt,
+        result: StepResult,
+    ) -> Result<Environment> {
+        Ok(self.store.decide(name, Input::Finish { attempt, result: Box::new(result) }).await?)
+    }
+}

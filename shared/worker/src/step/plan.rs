@@ -1,0 +1,82 @@
+//! Storing what a plan step has found.
+
+use std::fs::File;
+
+use anyhow::{Context as _, Result};
+use lifecycle::{Findings, PendingChanges, Plan, Purpose, Shelf};
+use protocol::status::Finding;
+use runner::Results;
+use terraform::{Mask, PlanDetails, files};
+
+use super::{
+    context::{Context, StackContext},
+    watch::Exit,
+};
+use crate::{Worker, blocking};
+
+impl Worker {
+    pub(super) async fn collect_plan(
+        &self,
+        context: &Context,
+        stack: &StackContext,
+        exit: &Exit,
+        results: &Results,
+    ) -> Result<Plan> {
+        let mut plan = Plan {
+            settings: self.store.put_json(Shelf::Private, &stack.settings).await?,
+            pending: None,
+            outputs: None,
+            json: None,
+            diff: None,
+            findings: None,
+            resources: None,
+        };
+        if results.file(files::CHANGED).is_some() {
+            let file = results.file(files::PLAN).context("the engine wrote no plan")?;
+            let file = self.store.put_file(Shelf::Private, &file).await?;
+            plan.pending =
+                Some(PendingChanges { file, changes: exit.transcript.summary().planned });
+        }
+        if let Some(json) = results.file(files::PLAN_JSON) {
+            plan.json = Some(self.store.put_file(Shelf::Private, &json).await?);
+            let details = blocking(move || PlanDetails::read(File::open(json)?)).await?;
+            self.add_details(&mut plan, &details, context, stack).await?;
+        }
+        if plan.pending.is_none() {
+            let state = self
+                .current_state(context, stack, results)
+                .await?
+                .context("cannot read the backend's state")?;
+            plan.resources = stack.settings.own_backend.as_ref().map(|_| state.resource_count());
+            plan.outputs = Some(self.put_outputs(context, stack, state.outputs).await?);
+        }
+        Ok(plan)
+    }
+
+    async fn add_details(
+        &self,
+        plan: &mut Plan,
+        details: &PlanDetails,
+        context: &Context,
+        stack: &StackContext,
+    ) -> Result<()> {
+        if plan.pending.is_none() {
+            return Ok(());
+        }
+        let mask = Mask::new(context.hidden().chain(&details.sensitive_values()));
+        plan.diff = Some(self.store.put_json(Shelf::Shown, &details.diff(&mask)).await?);
+        plan.outputs = Some(self.put_outputs(context, stack, details.outputs()).await?);
+
+        let known: Vec<Finding> = match (stack.purpose, &stack.unconverged) {
+            (Purpose::Deploy | Purpose::Destroy, _) => return Ok(()),
+            (Purpose::Drift, Some(unconverged)) => self.store.get_json(unconverged).await?,
+            _ => Vec::new(),
+        };
+        let findings = details.findings(&known, &mask);
+        if !findings.is_empty() {
+            let list = self.store.put_json(Shelf::Shown, &findings).await?;
+            plan.findings = Some(Findings { list, count: findings.len().try_into()? });
+        }
+        Ok(())
+    }
+}

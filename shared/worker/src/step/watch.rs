@@ -1,0 +1,160 @@
+//! Staying with a container until it exits: relaying its log, and passing on a stop.
+
+use std::{pin::pin, time::Duration};
+
+use anyhow::Result;
+use futures_util::StreamExt;
+use lifecycle::{Action, Environment, Hold, Stop};
+use protocol::{EnvironmentName, Timestamp, status::Unaccounted};
+use runner::{Container, State};
+use terraform::{Mask, Transcript};
+use tokio::time::{Instant, interval, sleep, sleep_until, timeout};
+
+use super::{
+    MARGIN,
+    context::{Context, Subject},
+    lines::Lines,
+    log::Log,
+};
+use crate::Worker;
+
+const FLUSH_EVERY: Duration = Duration::from_millis(200);
+/// How late a step learns of a stop whose signal was lost.
+const POLL_EVERY: Duration = Duration::from_secs(2);
+
+pub struct Exit {
+    pub code: i64,
+    pub out_of_memory: bool,
+    pub transcript: Transcript,
+}
+
+/// What the engine began to create, less what would give a secret away.
+pub fn creations(transcript: &Transcript, mask: &Mask) -> Vec<Unaccounted> {
+    let entries = transcript.summary().creations.iter();
+    entries
+        .map(|(address, creation)| Unaccounted {
+            address: mask.apply(address),
+            id: creation.id.clone().filter(|id| !mask.finds(id)),
+        })
+        .collect()
+}
+
+impl Worker {
+    pub(super) async fn watch(&self, container: &Container, context: &Context) -> Result<Exit> {
+        let until_exit = async {
+            loop {
+                let transcript = self.relay(container, context).await?;
+                match container.state().await? {
+                    State::Exited { code, out_of_memory } => {
+                        return Ok(Exit { code, out_of_memory, transcript });
+                    }
+                    // The output can end a moment before Docker knows of the exit.
+                    _ => sleep(Duration::from_millis(20)).await,
+                }
+            }
+        };
+        tokio::select! {
+            exit = until_exit => exit,
+            Err(error) = self.enforce_stop(container, context) => Err(error),
+        }
+    }
+
+    /// Reads the output from its start, and stores what is not stored yet.
+    async fn relay(&self, container: &Container, context: &Context) -> Result<Transcript> {
+        let mask = Mask::new(context.hidden());
+        let mut transcript = Transcript::new(match &context.subject {
+            Subject::Stack(stack) => &stack.settings.path,
+            Subject::Source(_) => "",
+        });
+        let read = match context.action {
+            Action::Hook(..) | Action::Fetch => Transcript::read_plain,
+            _ => Transcript::read_engine,
+        };
+        let (mut lines, mut log) =
+            (Lines::default(), Log::new(context, self.store.log_length(&context.log).await?));
+        let (mut output, mut flush, mut journal) =
+            (pin!(container.output()), interval(FLUSH_EVERY), Vec::new());
+
+        let mut is_over = false;
+        while !is_over {
+            tokio::select! {
+                chunk = output.next() => {
+                    is_over = chunk.is_none();
+                    let finished = match chunk {
+                        Some(chunk) => lines.push(&chunk?, &mask),
+                        None => Vec::from_iter(lines.finish()),
+                    };
+                    finished.iter().for_each(|line| log.write(&read(&mut transcript, line, &mask)));
+                }
+                _ = flush.tick() => log.close_batch(),
+            }
+            if is_over {
+                log.finish();
+            }
+            for batch in log.take_batches() {
+                let begun = creations(&transcript, &mask);
+                // A full store may cost a log, and must not keep a step from ending.
+                if begun != journal && self.store.write_journal(&context.log, &begun).await.is_ok()
+                {
+                    journal = begun;
+                }
+                if let Err(error) = self.store.append_log(&context.log, &batch).await {
+                    tracing::error!(%error, "part of a log is lost");
+                }
+            }
+        }
+        Ok(transcript)
+    }
+
+    async fn enforce_stop(&self, container: &Container, context: &Context) -> Result<()> {
+        let (name, attempt) = (&context.log.environment, context.log.attempt);
+        let stop_in = |environment: &Environment| match environment.held_step(attempt) {
+            // The wrapper keeps the time too, unless its image has no `sleep`.
+            Some(step) => step.stop.or(match step.hold {
+                Hold::Launched { give_up_at, .. }
+                    if Timestamp::now() + context.grace.0 + MARGIN / 2 >= give_up_at =>
+                {
+                    Some(Stop::Interrupt)
+                }
+                _ => None,
+            }),
+            None if context.action.is_repeatable() => Some(Stop::Kill),
+            None => Some(Stop::Interrupt),
+        };
+        let environment =
+            self.record_where(name, |environment| stop_in(environment).is_some()).await?;
+
+        let kill_at = Instant::now() + context.grace.0 + Duration::from_secs(1);
+        if stop_in(&environment) != Some(Stop::Kill) {
+            // A signal is lost if the wrapper has only just started, and a second does no harm.
+            let mut pause = Duration::from_millis(100);
+            while Instant::now() < kill_at {
+                container.interrupt().await?;
+                sleep_until(kill_at.min(Instant::now() + pause)).await;
+                pause = (pause * 2).min(Duration::from_secs(10));
+            }
+        }
+        Ok(container.kill().await?)
+    }
+
+    /// Waits until the record meets a condition.
+    pub(super) async fn record_where(
+        &self,
+        name: &EnvironmentName,
+        condition: impl Fn(&Environment) -> bool,
+    ) -> Result<Environment> {
+        let mut signals = self.stop_signals.subscribe();
+        loop {
+            let stored = self.store.environment(name).await?;
+            let environment =
+                stored.unwrap_or_else(|| Environment::new(name.clone(), Timestamp::now()));
+            if condition(&environment) {
+                return Ok(environment);
+            }
+            let _ = timeout(POLL_EVERY, async {
+                while signals.recv().await.is_ok_and(|other| other != *name) {}
+            })
+            .await;
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Taking steps from the queue, one for each free slot.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use lifecycle::{Hold, Input, Role};
+use store::{Delivery, Task};
+use tokio::sync::Semaphore;
+
+use crate::{Worker, intake::RETRY_DELAY};
+
+impl Worker {
+    pub(crate) async fn take_tasks(&self, role: Role) -> Result<()> {
+        let queue = self.store.task_queue(role).await?;
+        let slots = Arc::new(Semaphore::new(self.settings.slots.get()));
+        loop {
+            let slot = slots.clone().acquire_owned().await?;
+            let (worker, delivery) = (self.clone(), queue.next().await);
+            self.steps.spawn(async move {
+                worker.take_task(delivery).await;
+                drop(slot);
+            });
+        }
+    }
+
+    /// A task is acked only once its step is over. Until then it keeps coming back, which is what
+    /// brings another worker to a step whose holder has died.
+    async fn take_task(&self, delivery: Delivery) {
+        let Ok(task) = delivery.body::<Task>() else { return delivery.done().await };
+        match delivery.while_doing(self.try_task(&task)).await {
+            Ok(true) => delivery.done().await,
+            Ok(false) => delivery.again_in(self.settings.lease.0 / 4).await,
+            Err(error) => {
+                tracing::error!(environment = %task.environment, error = format!("{error:#}"), "will try again");
+                delivery.again_in(RETRY_DELAY).await;
+            }
+        }
+    }
+
+    /// Says whether the step is over.
+    async fn try_task(&self, task: &Task) -> Result<bool> {
+        let Some(attendance) = self.attend(&task.environment, task.step) else { return Ok(false) };
+        let claim = Input::Claim { step: task.step, holder: self.holder.clone() };
+        let environment = self.store.decide(&task.environment, claim).await?;
+        let Some(step) = environment.steps.get(&task.step) else { return Ok(true) };
+
+        if step.hold == Hold::Claimed(self.holder.clone()) {
+            let after = self.run_step(&environment, step).await?;
+            return Ok(!after.steps.contains_key(&task.step));
+        }
+        drop(attendance);
+        self.look_after(&environment).await?;
+        Ok(false)
+    }
+}
