@@ -15,6 +15,7 @@ use store::{Removal, Store};
 const OBJECT_GRACE: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, clap::Args)]
+#[group(skip)]
 pub struct Settings {
     /// How long logs, events, history, saved plans, old state and destroyed environments are kept
     #[arg(long, env = "EBB_RETENTION", value_name = "DURATION", default_value = "30d")]
@@ -112,10 +113,10 @@ impl Task {
             Effect::Remove(removal) => store.remove(removal).await?,
             Effect::Chore(environment, Chore::Forget) => store.forget(environment).await?,
             Effect::Chore(environment, Chore::Drift(request)) => {
-                drop(store.submit(Verb::Drift, &environment.name, request).await?)
+                store.submit(Verb::Drift, &environment.name, request).await?
             }
             Effect::Chore(environment, Chore::Destroy { request, .. }) => {
-                drop(store.submit(Verb::Destroy, &environment.name, request).await?)
+                store.submit(Verb::Destroy, &environment.name, request).await?
             }
         }
         Ok(())

@@ -46,6 +46,11 @@ impl Environment {
         }
     }
 
+    /// False for a name that has only been refused or cancelled.
+    pub fn has_existed(&self) -> bool {
+        self.last_report.is_some() || !self.runs.is_empty() || !self.stacks.is_empty()
+    }
+
     /// The status, less the findings, which are in objects.
     pub fn describe(&self) -> EnvironmentStatus {
         let status = self.status();

@@ -20,6 +20,7 @@ pub struct Settings {
     pub secrets: BTreeSet<String>,
     pub var_files: Vec<String>,
     pub declared: BTreeMap<String, Variable>,
+    pub outputs: BTreeSet<String>,
     /// From the manifest and the request and, once planned, from `inputs`.
     pub values: Values,
     pub inputs: BTreeMap<String, Input>,

@@ -95,6 +95,7 @@ impl Reader<'_> {
                     .collect::<Result<_>>()?,
                 var_files: entry.var_files.iter().map(|file| file.value.clone()).collect(),
                 declared: module.variables.clone(),
+                outputs: module.outputs.clone(),
                 values: BTreeMap::new(),
                 inputs: BTreeMap::new(),
                 sensitive: BTreeSet::new(),

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Period, PlanId, RunId, StackName, Value};
+use crate::{Digest, Period, PlanId, RunId, StackName, Value, report::RunKind};
 
 /// What a request asks for: the third token of its subject.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +31,19 @@ impl Verb {
         Self::Recover,
         Self::Destroy,
     ];
+
+    /// None for a request that starts no run.
+    pub fn run_kind(self) -> Option<RunKind> {
+        match self {
+            Self::Up => Some(RunKind::Up),
+            Self::Plan => Some(RunKind::Plan),
+            Self::Drift => Some(RunKind::Drift),
+            Self::Apply => Some(RunKind::Apply),
+            Self::Recover => Some(RunKind::Recover),
+            Self::Destroy => Some(RunKind::Destroy),
+            Self::Cancel | Self::Extend => None,
+        }
+    }
 
     pub fn as_str(self) -> &'static str {
         match self {

@@ -24,19 +24,19 @@ pub fn filter(environment: &EnvironmentName) -> String {
 }
 
 impl Store {
-    /// Gives the request's sequence.
     pub async fn submit(
         &self,
         verb: Verb,
         environment: &EnvironmentName,
         body: &impl Serialize,
-    ) -> Result<u64> {
+    ) -> Result<()> {
         self.publish(
             &subject::request(verb, environment),
             &Uuid::new_v4().to_string(),
             format::json(body),
         )
         .await
+        .map(drop)
     }
 
     pub async fn next_request(

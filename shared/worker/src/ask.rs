@@ -5,7 +5,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use lifecycle::{Ask, DestroyOptions, Environment, Refused, Request, Settings, UpOptions};
 use protocol::{
     RunId, limits,
-    report::{Refusal, RunKind},
+    report::Refusal,
     request::{self, Cause, Variables, Verb},
 };
 use serde::{Deserialize, de::DeserializeOwned};
@@ -92,7 +92,7 @@ impl Worker {
             Ok(read) => read,
             Err(error) if is_transient(&error) => return Err(error),
             Err(error) => (
-                Ask::Invalid { kind: verb.and_then(kind_of), refused: refusal_of(error) },
+                Ask::Invalid { kind: verb.and_then(Verb::run_kind), refused: refusal_of(error) },
                 Cause::Request,
             ),
         };
@@ -221,17 +221,5 @@ impl Worker {
         };
         let options = DestroyOptions { keep_going, skip_hooks, abandon, image };
         Ok((Ask::Destroy { source, options, order, assume_stopped, decided_on }, destroy.cause))
-    }
-}
-
-fn kind_of(verb: Verb) -> Option<RunKind> {
-    match verb {
-        Verb::Up => Some(RunKind::Up),
-        Verb::Plan => Some(RunKind::Plan),
-        Verb::Drift => Some(RunKind::Drift),
-        Verb::Apply => Some(RunKind::Apply),
-        Verb::Recover => Some(RunKind::Recover),
-        Verb::Destroy => Some(RunKind::Destroy),
-        Verb::Cancel | Verb::Extend => None,
     }
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result};
 use lifecycle::{Action, Input, Outcome, Refused, Shelf, StepResult, Writer};
-use protocol::{EnvironmentName, StackName, report::Refusal, status::Unaccounted};
+use protocol::{EnvironmentName, StackName, Value, report::Refusal, status::Unaccounted};
 use runner::{Container, Results};
 use tempfile::NamedTempFile;
-use terraform::{Mask, OutputMap, StateFile, files};
+use terraform::{Mask, Output, OutputMap, StateFile, files};
 
 use super::{
     context::{Context, StackContext, Subject},
@@ -23,6 +23,16 @@ pub fn missing_from(state: &StateFile, mut journal: Vec<Unaccounted>) -> Vec<Una
             .is_none_or(|id| entry.id.is_some() && id.is_some() && *id != entry.id)
     });
     journal
+}
+
+/// State leaves out an output that is null.
+pub fn with_nulls(stack: &StackContext, mut outputs: OutputMap) -> OutputMap {
+    for name in &stack.settings.outputs {
+        outputs
+            .entry(name.clone())
+            .or_insert(Output { value: Some(Value::null()), sensitive: false });
+    }
+    outputs
 }
 
 /// None if the step succeeded.
@@ -128,7 +138,8 @@ impl Worker {
         result.in_state = state.addresses();
         // A destroy that fails part way drops every output, and its hooks will want them again.
         if context.action == Action::Apply {
-            result.outputs = Some(self.put_outputs(context, stack, state.outputs).await?);
+            let all = if exit.code == 0 { with_nulls(stack, state.outputs) } else { state.outputs };
+            result.outputs = Some(self.put_outputs(context, stack, all).await?);
         }
         Ok(())
     }

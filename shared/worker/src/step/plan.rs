@@ -9,6 +9,7 @@ use runner::Results;
 use terraform::{Mask, PlanDetails, files};
 
 use super::{
+    collect::with_nulls,
     context::{Context, StackContext},
     watch::Exit,
 };
@@ -48,7 +49,8 @@ impl Worker {
                 .await?
                 .context("cannot read the backend's state")?;
             plan.resources = stack.settings.own_backend.as_ref().map(|_| state.resource_count());
-            plan.outputs = Some(self.put_outputs(context, stack, state.outputs).await?);
+            plan.outputs =
+                Some(self.put_outputs(context, stack, with_nulls(stack, state.outputs)).await?);
         }
         Ok(plan)
     }

@@ -1,0 +1,80 @@
+//! One function for each command.
+
+mod admin;
+mod inspect;
+mod local;
+mod logs;
+mod requests;
+mod source;
+mod state;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+pub use inspect::{shown_outputs, status_of};
+use lifecycle::Environment;
+use protocol::EnvironmentName;
+use store::{BrokerSettings, Patience, Store};
+
+use crate::{
+    Exit,
+    arguments::{Arguments, Command, State},
+};
+
+/// The flags that every command takes.
+pub struct Session {
+    pub json: bool,
+    pub verbose: bool,
+    broker: BrokerSettings,
+}
+
+impl Session {
+    async fn connect(&self) -> Result<Store> {
+        Ok(Store::connect(&self.broker, Patience::For(Duration::from_secs(10))).await?)
+    }
+}
+
+/// A name that has only ever been refused or cancelled has a record, and is no environment.
+async fn environment(store: &Store, name: &EnvironmentName) -> Result<Environment> {
+    let found = store.environment(name).await?.filter(Environment::has_existed);
+    found.with_context(|| {
+        format!("there is no environment named {name}\n  hint: `ebb list` shows them")
+    })
+}
+
+pub async fn run(Arguments { command, json, verbose, broker }: Arguments) -> Result<Exit> {
+    let session = Session { json, verbose, broker };
+    match command {
+        Command::Up(up) => return session.up(up).await,
+        Command::Plan(plan) => return session.plan(plan).await,
+        Command::Apply { run, plan } => return session.apply(run, plan).await,
+        Command::Cancel(run) => return session.cancel(run).await,
+        Command::Destroy(destroy) => return session.destroy(destroy).await,
+        Command::Recover { run, forget } => return session.recover(run, forget).await,
+        Command::Drift { run, detailed_exitcode } => {
+            return session.drift(run, detailed_exitcode).await;
+        }
+        Command::Extend { run, ttl, keep } => return session.extend(run, ttl, keep).await,
+        Command::Status(target) => session.status(&target.environment).await,
+        Command::List { label } => session.list(&label).await,
+        Command::Output { target, name, raw } => {
+            session.output(&target.environment, name, raw).await
+        }
+        Command::Logs(logs) => session.logs(logs).await,
+        Command::Show { target, plan, format } => {
+            session.show(&target.environment, plan, format).await
+        }
+        Command::History(target) => session.history(&target.environment).await,
+        Command::State(State::Pull { of, version }) => session.pull_state(of, version).await,
+        Command::State(State::Push { of, file, force }) => {
+            session.push_state(of, file, force).await
+        }
+        Command::State(State::History(of)) => session.state_history(of).await,
+        Command::Validate { dir } => session.validate(&dir),
+        Command::Graph { dir, format } => session.graph(&dir, format),
+        Command::Schema { name } => local::schema(name),
+        Command::Gc { dry_run, settings } => session.gc(&settings, dry_run).await,
+        Command::Setup { replicas } => session.setup(replicas).await,
+    }
+    .map(|()| Exit::Done)
+}

@@ -1,0 +1,216 @@
+//! The commands that send a request.
+
+use anyhow::Result;
+use protocol::{
+    Period, PlanId,
+    report::{Report, RunResult, StackResult},
+    request::{self, Variables, Verb},
+};
+use store::Store;
+
+use super::{Session, source::Checked};
+use crate::{
+    Exit,
+    arguments::{self, Run},
+    follow::{Answer, Sent},
+    print, render,
+};
+
+fn has_changes(report: &Report) -> bool {
+    let is_change = |result| matches!(result, StackResult::Planned | StackResult::Waiting);
+    report.result == RunResult::Succeeded
+        && report.stacks.values().any(|stack| is_change(stack.result))
+}
+
+fn detailed_exit(report: &Report, is_detailed: bool) -> Exit {
+    if is_detailed && has_changes(report) { Exit::Changes } else { report.into() }
+}
+
+impl Session {
+    /// Sends a request that starts a run, follows the run and prints how it ended.
+    async fn start<B: serde::Serialize>(
+        &self,
+        store: &Store,
+        run: &Run,
+        verb: Verb,
+        body: impl FnOnce(Option<String>) -> B,
+    ) -> Result<Report> {
+        let mut sent = Sent::send(store, run, verb, body).await?;
+        let report = if run.no_wait {
+            sent.first_report().await?
+        } else {
+            sent.follow(sent.run, self.verbose).await?
+        };
+        render::conclusion(store, &report, self.json).await?;
+        Ok(report)
+    }
+
+    pub(super) async fn up(&self, up: arguments::Up) -> Result<Exit> {
+        let arguments::Up {
+            run,
+            source,
+            label,
+            ttl,
+            keep,
+            group,
+            order,
+            reset_order,
+            force,
+            prune,
+        } = up;
+        let adopt = source.adopt;
+        let checked = Checked::new(&run.target.environment, source)?;
+        let store = self.connect().await?;
+        let (source, Variables { variables, var, var_file }, uploaded_variables) =
+            checked.upload(&store).await?;
+        let (source, labels) = (Some(source), label.into_iter().collect());
+        let body = |id| request::Up {
+            id,
+            order,
+            reset_order,
+            source,
+            variables,
+            var,
+            var_file,
+            uploaded_variables,
+            labels,
+            ttl,
+            keep,
+            group,
+            force,
+            prune,
+            adopt,
+        };
+        Ok((&self.start(&store, &run, Verb::Up, body).await?).into())
+    }
+
+    pub(super) async fn plan(&self, plan: arguments::Plan) -> Result<Exit> {
+        let arguments::Plan { run, source, change, destroy, detailed_exitcode } = plan;
+        let mut body = request::Plan { change, destroy, adopt: source.adopt, ..Default::default() };
+        let checked =
+            if destroy { None } else { Some(Checked::new(&run.target.environment, source)?) };
+        let store = self.connect().await?;
+        if let Some(checked) = checked {
+            let (source, Variables { variables, var, var_file }, uploaded_variables) =
+                checked.upload(&store).await?;
+            body = request::Plan {
+                source: Some(source),
+                variables,
+                var,
+                var_file,
+                uploaded_variables,
+                ..body
+            };
+        }
+        let report =
+            self.start(&store, &run, Verb::Plan, |id| request::Plan { id, ..body }).await?;
+        Ok(detailed_exit(&report, detailed_exitcode))
+    }
+
+    pub(super) async fn apply(&self, run: Run, plan: PlanId) -> Result<Exit> {
+        Ok((&self
+            .start(&self.connect().await?, &run, Verb::Apply, |id| request::Apply { id, plan })
+            .await?)
+            .into())
+    }
+
+    pub(super) async fn destroy(&self, destroy: arguments::Destroy) -> Result<Exit> {
+        let arguments::Destroy {
+            run,
+            order,
+            source,
+            image,
+            keep_going,
+            skip_hooks,
+            assume_stopped,
+            abandon,
+        } = destroy;
+        let name = &run.target.environment;
+        let checked = source
+            .map(|folder| Checked::folder(name, &folder, Variables::default()))
+            .transpose()?;
+        let store = self.connect().await?;
+        // It is sent all the same: an up may be on its way.
+        if !store.environment(name).await?.is_some_and(|environment| environment.has_existed()) {
+            print::note(format!("warning: there is no environment named {name}"));
+        }
+        let source = match checked {
+            Some(checked) => Some(checked.upload(&store).await?.0),
+            None => None,
+        };
+        let body = |id| request::Destroy {
+            id,
+            order,
+            source,
+            image,
+            keep_going,
+            skip_hooks,
+            assume_stopped,
+            abandon,
+            ..Default::default()
+        };
+        Ok((&self.start(&store, &run, Verb::Destroy, body).await?).into())
+    }
+
+    pub(super) async fn recover(&self, run: Run, forget: Vec<String>) -> Result<Exit> {
+        Ok((&self
+            .start(&self.connect().await?, &run, Verb::Recover, |id| request::Recover {
+                id,
+                forget,
+            })
+            .await?)
+            .into())
+    }
+
+    pub(super) async fn drift(&self, run: Run, detailed_exitcode: bool) -> Result<Exit> {
+        let body = |id| request::Drift { id, ..Default::default() };
+        Ok(detailed_exit(
+            &self.start(&self.connect().await?, &run, Verb::Drift, body).await?,
+            detailed_exitcode,
+        ))
+    }
+
+    /// That the run ends as cancelled is this command's success.
+    pub(super) async fn cancel(&self, run: Run) -> Result<Exit> {
+        let store = self.connect().await?;
+        let mut sent = Sent::send(&store, &run, Verb::Cancel, |id| request::Cancel { id }).await?;
+        match sent.answer(run.no_wait).await? {
+            Answer::Rejected(data) => return Ok(rejected(data)),
+            Answer::Accepted(Some(stopped)) => {
+                let report = if run.no_wait {
+                    sent.report_now(stopped).await?
+                } else {
+                    sent.follow(stopped, self.verbose).await?
+                };
+                render::conclusion(&store, &report, self.json).await?;
+                return Ok(Exit::Done);
+            }
+            Answer::Accepted(None) => {
+                print::note(format!("{} has no run in progress", run.target.environment))
+            }
+            Answer::Queued => {}
+        }
+        print::either(self.json, &None::<Report>, |_| String::new()).map(|()| Exit::Done)
+    }
+
+    pub(super) async fn extend(&self, run: Run, ttl: Option<Period>, keep: bool) -> Result<Exit> {
+        let store = self.connect().await?;
+        let mut sent =
+            Sent::send(&store, &run, Verb::Extend, |id| request::Extend { id, ttl, keep }).await?;
+        if let Answer::Rejected(data) = sent.answer(run.no_wait).await? {
+            return Ok(rejected(data));
+        }
+        let status =
+            super::status_of(&store, &super::environment(&store, &run.target.environment).await?)
+                .await?;
+        print::either(self.json, &status, |status| {
+            format!("{} expires {}", status.environment, render::expiry(status))
+        })?;
+        Ok(Exit::Done)
+    }
+}
+
+fn rejected(data: Box<protocol::event::EventData>) -> Exit {
+    print::note(format!("refused: {}", data.reason.unwrap_or_default()));
+    data.refusal.into()
+}

@@ -1,0 +1,115 @@
+//! What is printed when a run has ended: each error once, what to do next, and the outputs last.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use protocol::{
+    report::{Report, RunKind, RunResult, StackResult},
+    status::{EnvironmentStatus, Status},
+};
+use store::Store;
+
+use super::{diff_text, environment::findings, load_diff, outputs};
+use crate::{
+    commands::{shown_outputs, status_of},
+    print,
+};
+
+/// Characters of one output after a run. `ebb output` prints it whole.
+const OUTPUT_WIDTH: usize = 400;
+
+pub async fn conclusion(store: &Store, report: &Report, as_json: bool) -> Result<()> {
+    let environment = store.environment(&report.environment).await?;
+    let status = match &environment {
+        Some(environment) => Some(status_of(store, environment).await?),
+        None => None,
+    };
+    let has_run = !report.stacks.is_empty() && report.result != RunResult::Running;
+    let findings = status.as_ref().filter(|_| has_run).map(findings).unwrap_or_default();
+    for paragraph in errors(report).into_iter().chain(findings) {
+        print::note(format!("\n{}", paragraph.trim_end()));
+    }
+
+    if let (Some(environment), Some(plan), false) = (&environment, &report.plan, as_json) {
+        print::note("");
+        print::data(diff_text(&load_diff(store, environment, plan.clone()).await?))?;
+    }
+    print::note(format!("{}{}", if has_run { "\n" } else { "" }, verdict(report, status.as_ref())));
+
+    let is_up = report.result == RunResult::Succeeded
+        && matches!(report.kind, RunKind::Up | RunKind::Apply);
+    match &environment {
+        _ if as_json => print::json(report),
+        Some(environment) if is_up => {
+            print::data(outputs(&shown_outputs(store, environment).await?, OUTPUT_WIDTH))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Stacks that failed in the same way share a paragraph.
+fn errors(report: &Report) -> Vec<String> {
+    let mut stacks_by_error: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (name, stack) in &report.stacks {
+        if let Some(error) =
+            stack.error.as_deref().filter(|error| report.reason.as_deref() != Some(error))
+        {
+            stacks_by_error.entry(error).or_default().push(name.as_str());
+        }
+    }
+    stacks_by_error
+        .into_iter()
+        .map(|(error, names)| format!("{}: {error}", names.join(", ")))
+        .collect()
+}
+
+fn verdict(report: &Report, status: Option<&EnvironmentStatus>) -> String {
+    let name = &report.environment;
+    let reason = report.reason.as_deref().unwrap_or_default();
+    let exist = match status
+        .map_or(0, |status| status.stacks.values().map(|stack| u64::from(stack.resources)).sum())
+    {
+        1 => "1 resource exists".to_owned(),
+        resources => format!("{resources} resources exist"),
+    };
+    let with_result = |result| {
+        report.stacks.iter().find(|(_, stack)| stack.result == result).map(|(name, _)| name)
+    };
+    let apply = report
+        .plan
+        .as_ref()
+        .map(|plan| format!("ebb apply {name} --plan {plan}"))
+        .unwrap_or_default();
+
+    match (report.result, report.kind) {
+        (RunResult::Running, _) => {
+            format!("{name}: run {} is under way. Follow it: ebb logs {name} -f", report.run)
+        }
+        (RunResult::Succeeded, RunKind::Plan) => format!("Nothing was changed. To apply: {apply}"),
+        (RunResult::Succeeded, RunKind::Drift) if with_result(StackResult::Planned).is_some() => {
+            format!("{name} has drifted.")
+        }
+        (RunResult::Succeeded, RunKind::Drift) => format!("{name} has not drifted."),
+        (RunResult::Succeeded, RunKind::Recover) => {
+            format!("{name} has nothing unaccounted for; {exist}.")
+        }
+        (RunResult::Succeeded, RunKind::Destroy) => format!("{name} destroyed."),
+        (RunResult::Succeeded, _)
+            if status.is_some_and(|status| status.status == Status::Destroyed) =>
+        {
+            format!("{name} destroyed.")
+        }
+        (RunResult::Succeeded, _) => format!("{name} ready; {exist}."),
+        (RunResult::AwaitingApproval, _) => format!("{name} awaits approval: {apply}"),
+        (RunResult::Refused, _) => format!("{name} refused: {reason}"),
+        (RunResult::Cancelled | RunResult::Superseded, _) => {
+            format!("{name} {}: {reason}; {exist}.", report.result)
+        }
+        (RunResult::Failed, _) => match with_result(StackResult::Failed) {
+            Some(stack) => {
+                format!("{name} failed; {exist}. Full log: ebb logs {name} --stack {stack}")
+            }
+            None => format!("{name} failed: {reason}"),
+        },
+    }
+}

@@ -1,0 +1,167 @@
+//! Environments, their outputs and their history, as text.
+
+use std::collections::BTreeMap;
+
+use protocol::{
+    StackName, Timestamp,
+    report::RunHistory,
+    status::{EnvironmentStatus, Finding},
+};
+use terraform::{Mask, OutputMap};
+
+use super::diff::difference;
+use crate::print::{self, table};
+
+fn row<const N: usize>(cells: [&dyn ToString; N]) -> Vec<String> {
+    cells.iter().map(|cell| cell.to_string()).collect()
+}
+
+pub fn expiry(status: &EnvironmentStatus) -> String {
+    match status.expires_at {
+        Some(expiry) if expiry > Timestamp::now() => {
+            format!("in {}", print::duration(expiry.since(Timestamp::now())))
+        }
+        Some(_) => "now".into(),
+        None if status.keep => "never (kept)".into(),
+        None => "never".into(),
+    }
+}
+
+fn labels(status: &EnvironmentStatus) -> String {
+    status.labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(", ")
+}
+
+fn age(status: &EnvironmentStatus) -> String {
+    print::duration(Timestamp::now().since(status.created_at))
+}
+
+pub fn list(environments: &[EnvironmentStatus]) -> String {
+    let mut rows = vec![row([&"ENVIRONMENT", &"STATUS", &"AGE", &"EXPIRES", &"LABELS"])];
+    rows.extend(
+        environments
+            .iter()
+            .map(|one| row([&one.environment, &one.status, &age(one), &expiry(one), &labels(one)])),
+    );
+    table(&rows)
+}
+
+pub fn status(status: &EnvironmentStatus) -> String {
+    let run = status.run.as_ref();
+    let mut facts = vec![
+        row([&status.environment, &status.status]),
+        row([&"age", &age(status)]),
+        row([&"expires", &expiry(status)]),
+        row([&"group", &status.group.clone().unwrap_or_default()]),
+        row([&"labels", &labels(status)]),
+        row([&"plan", &status.plan.as_ref().map(ToString::to_string).unwrap_or_default()]),
+        row([
+            &"last run",
+            &run.map(|run| format!("{} {} ({})", run.kind, run.result, run.run))
+                .unwrap_or_default(),
+        ]),
+        row([&"reason", &run.and_then(|run| run.reason.clone()).unwrap_or_default()]),
+    ];
+    facts.retain(|fact| !fact[1].is_empty());
+
+    let results = run.into_iter().flat_map(|run| &run.stacks);
+    let mut stacks: BTreeMap<_, _> =
+        status.stacks.keys().map(|name| (name, String::new())).collect();
+    stacks.extend(results.clone().map(|(name, stack)| (name, stack.result.to_string())));
+    let resources = |name| status.stacks.get(name).map_or(0, |stack| stack.resources);
+    let mut rows = vec![row([&"STACK", &"RESOURCES", &"LAST RUN"])];
+    rows.extend(stacks.iter().map(|(name, result)| row([name, &resources(*name), result])));
+
+    let errors =
+        results.filter_map(|(name, stack)| Some(format!("{name}: {}\n", stack.error.as_ref()?)));
+    let stack_table = (rows.len() > 1).then(|| table(&rows));
+    [table(&facts)]
+        .into_iter()
+        .chain(stack_table)
+        .chain(errors)
+        .chain(findings(status))
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+/// A paragraph for each resource that is unconverged, drifted or unaccounted for.
+pub fn findings(status: &EnvironmentStatus) -> Vec<String> {
+    let differences = |finding: &Finding| {
+        finding.differences.iter().map(|one| format!("  {}\n", difference(one))).collect::<String>()
+    };
+    let mut paragraphs = Vec::new();
+    for (name, stack) in &status.stacks {
+        for finding in &stack.unconverged {
+            let block = finding.ignore_changes.as_ref().map(|block| {
+                format!(
+                    "  To ignore it, add to the resource:\n    {}\n",
+                    block.replace('\n', "\n    ")
+                )
+            });
+            let (address, differences) = (&finding.address, differences(finding));
+            paragraphs.push(format!("{name}: {address} is unconverged: it differs again after every apply\n{differences}{}", block.unwrap_or_default()));
+        }
+        paragraphs.extend(stack.drifted.iter().map(|finding| {
+            format!("{name}: {} has drifted\n{}", finding.address, differences(finding))
+        }));
+        for resource in &stack.unaccounted {
+            paragraphs.push(match (&resource.id, resource.address.as_str()) {
+                (_, lifecycle::UNKNOWN_RESOURCES) => format!(
+                    "{name}: * is unaccounted for: a lost apply may have created anything\n"
+                ),
+                (Some(id), address) => {
+                    format!("{name}: {address} is unaccounted for; its id is {id}\n")
+                }
+                (None, address) => {
+                    format!("{name}: {address} is unaccounted for; its creation had begun\n")
+                }
+            });
+        }
+    }
+    paragraphs
+}
+
+pub fn outputs(stacks: &BTreeMap<StackName, OutputMap>, width: usize) -> String {
+    let line = |stack: &StackName, name: &String, output: &terraform::Output| {
+        let value = output.value.as_ref().map_or(Mask::HIDDEN, |value| value.json());
+        let cut = value.floor_char_boundary(width);
+        format!(
+            "{stack}.{name} = {}{}\n",
+            &value[..cut],
+            if cut < value.len() { "..." } else { "" }
+        )
+    };
+    stacks
+        .iter()
+        .flat_map(|(stack, outputs)| {
+            outputs.iter().map(move |(name, output)| line(stack, name, output))
+        })
+        .collect()
+}
+
+pub fn history(runs: &[RunHistory]) -> String {
+    let mut rows =
+        vec![row([&"REQUESTED", &"KIND", &"CAUSE", &"RESULT", &"TOOK", &"RUN", &"NOTE"])];
+    for run in runs {
+        let report = &run.report;
+        let took = run
+            .finished_at
+            .map(|end| print::duration(end.since(run.requested_at)))
+            .unwrap_or_default();
+        let notes = report
+            .stacks
+            .iter()
+            .filter_map(|(name, stack)| Some(format!("{name}: {}", stack.note.as_ref()?)));
+        let notes: Vec<_> = report.reason.clone().into_iter().chain(notes).collect();
+        let note = console::truncate_str(&notes.join("; "), 100, "...").into_owned();
+        rows.push(row([
+            &run.requested_at,
+            &report.kind,
+            &run.cause.as_str(),
+            &report.result,
+            &took,
+            &report.run,
+            &note,
+        ]));
+    }
+    table(&rows)
+}
