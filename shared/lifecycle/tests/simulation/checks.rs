@@ -1,0 +1,248 @@
+//! The promises, by their numbers in docs/architecture.md.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ebb_lifecycle::*;
+use protocol::{
+    RunId,
+    event::EventType,
+    report::{Refusal, RunResult, StackResult},
+    request::Cause,
+    status::Status,
+};
+
+use crate::{engine::Container, world::World};
+
+/// What has been seen to happen.
+#[derive(Default)]
+pub struct Witness {
+    pub acks_received: BTreeSet<RunId>,
+    /// The state that each plan file was made from.
+    pub planned_on: BTreeMap<String, Option<State>>,
+    cancels: BTreeSet<RunId>,
+    applied_plans: BTreeSet<String>,
+    started_steps: BTreeSet<StepId>,
+    last_destroy: Option<RunId>,
+    destroyed_at_order: Option<u64>,
+    /// Let go without proof, by a person's word or a lease that ran out. No promise covers them.
+    given_up: BTreeSet<Attempt>,
+}
+
+fn is_teardown(ask: &Ask) -> bool {
+    matches!(
+        ask,
+        Ask::Destroy { .. } | Ask::Apply { saved: Some(SavedPlan { blueprint: None, .. }), .. }
+    )
+}
+
+impl World {
+    /// None for a convergence check.
+    fn ask_of(&self, run: RunId) -> Option<&Ask> {
+        self.requests.iter().find(|(id, ..)| *id == run).map(|(.., ask)| ask)
+    }
+
+    fn changes_things(&self, run: RunId) -> bool {
+        self.ask_of(run).is_some_and(|ask| !matches!(ask, Ask::Plan { .. } | Ask::Drift))
+    }
+
+    fn running(&self) -> impl Iterator<Item = &Container> {
+        let counted =
+            self.containers.iter().filter(|(attempt, _)| !self.witness.given_up.contains(attempt));
+        counted.map(|(_, container)| container).filter(|container| container.is_running())
+    }
+
+    pub fn check_transition(&mut self, before: &Environment, input: &Input) {
+        match input {
+            Input::Release { attempt, .. } | Input::Presume { attempt, .. } => {
+                let step = before.held_step(*attempt).expect("an old attempt changed the record");
+                let is_due = matches!(input, Input::Presume { .. })
+                    && Environment::is_overdue(step, self.now);
+                let is_harmless = !step.is_launched()
+                    || step.action.is_repeatable()
+                    || !self.changes_things(step.run);
+                assert!(is_due || is_harmless, "promise 1: an expired lease let go of {step:?}");
+                self.witness.given_up.insert(*attempt);
+            }
+            Input::Finish { attempt, .. } => {
+                let is_current = before
+                    .steps
+                    .get(&attempt.step)
+                    .is_some_and(|step| step.attempts == attempt.number);
+                assert!(
+                    is_current || before.lost_stack(*attempt).is_some(),
+                    "promise 8: an old attempt changed the record"
+                );
+            }
+            Input::Launch { attempt, .. } => {
+                self.check_launch(&self.record.steps[&attempt.step].clone())
+            }
+            _ => {}
+        }
+        let last_known = before.outbox.last().map_or(0, |outgoing| outgoing.id);
+        for outgoing in
+            self.record.outbox.clone().into_iter().filter(|outgoing| outgoing.id > last_known)
+        {
+            self.check_message(outgoing.message);
+        }
+        self.check_stops(before);
+
+        if self.record.status() == Status::Destroyed
+            && self.running().count()
+                == self.containers.values().filter(|one| one.is_running()).count()
+        {
+            assert_eq!(self.cloud, BTreeMap::new(), "promise 7: destroyed, and not gone");
+        }
+    }
+
+    fn check_message(&mut self, message: Message) {
+        match message {
+            Message::CancelApply { run } => drop(self.witness.cancels.insert(run)),
+            Message::CancelAck { run, presumed } => {
+                assert!(self.witness.cancels.contains(&run), "promise 3: an ack before its cancel");
+                assert_eq!(self.running().count(), 0, "promise 3: an ack while a step runs");
+                let may_write =
+                    |one: &Container| one.is_running() && one.step.action.writes_state();
+                assert!(
+                    presumed || !self.containers.values().any(may_write),
+                    "promise 3: an ack without proof must say so"
+                );
+                self.seen.extend(presumed.then_some("presumed ack"));
+            }
+            Message::Event { kind: EventType::Accepted, data, .. } => {
+                self.check_acceptance(data.run)
+            }
+            Message::Event { kind: EventType::Rejected, data, .. }
+                if data.refusal == Some(Refusal::Stale) =>
+            {
+                let is_apply =
+                    matches!(data.run.and_then(|run| self.ask_of(run)), Some(Ask::Apply { .. }));
+                self.seen.insert(if is_apply { "stale plan" } else { "lapsed gc request" });
+            }
+            Message::Event { kind: EventType::Finished, data, .. } => {
+                let report = data.report.unwrap();
+                let has = |result| report.stacks.values().any(|stack| stack.result == result);
+                let is_success = report.result == RunResult::Succeeded;
+                assert!(
+                    !is_success || !(has(StackResult::Pending) || has(StackResult::Blocked)),
+                    "a success left work undone"
+                );
+                match self.ask_of(report.run) {
+                    Some(Ask::Up { .. }) if has(StackResult::Destroyed) => {
+                        drop(self.seen.insert("prune"))
+                    }
+                    Some(Ask::Apply { .. }) if has(StackResult::Applied) => {
+                        drop(self.seen.insert("apply of a saved plan"))
+                    }
+                    _ => {}
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn check_acceptance(&mut self, run: Option<RunId>) {
+        let (id, cause, ask) = self.requests[self.record.cursor as usize - 1].clone();
+        match &ask {
+            Ask::Up { order: Some(order), .. } => {
+                assert!(
+                    Some(*order) > self.witness.destroyed_at_order,
+                    "promise 2: a late up was accepted"
+                );
+            }
+            Ask::Destroy { order, .. } => {
+                self.witness.destroyed_at_order = self.witness.destroyed_at_order.max(*order)
+            }
+            _ => {}
+        }
+        if is_teardown(&ask) && run == Some(id) {
+            self.witness.last_destroy = Some(id);
+            let is_mid_apply =
+                self.running().any(|container| container.step.action == Action::Apply);
+            self.seen.extend(is_mid_apply.then_some("destroy in mid-apply"));
+            self.seen.extend((cause == Cause::Expiry).then_some("expiry"));
+            self.seen.extend((cause == Cause::Retry).then_some("retry"));
+        }
+    }
+
+    fn check_launch(&self, step: &Step) {
+        let Some(ask) = self.ask_of(step.run) else { return };
+        if is_teardown(ask) {
+            assert!(
+                self.witness.acks_received.contains(&step.run),
+                "promise 3: a destroy step before the ack"
+            );
+        } else {
+            assert!(
+                Some(step.run) > self.witness.last_destroy,
+                "promise 2: {step:?} was launched after a destroy"
+            );
+        }
+    }
+
+    /// The wrapper passes on one signal. The record must never ask for more than that of an engine
+    /// that has state to save, nor take a stop back.
+    fn check_stops(&self, before: &Environment) {
+        for step in self.record.steps.values() {
+            assert!(
+                !(step.action.writes_state() && step.stop == Some(Stop::Kill)),
+                "promise 4: {step:?}"
+            );
+            let earlier = before.held_step(step.attempt()).and_then(|earlier| earlier.stop);
+            let is_kept =
+                earlier.is_none() || step.stop == earlier || step.stop == Some(Stop::Assumed);
+            assert!(is_kept, "promise 4: {step:?} had {earlier:?}");
+        }
+    }
+
+    pub fn check_start(&mut self, attempt: Attempt) {
+        let Container { step, assignment, .. } = &self.containers[&attempt];
+        let (step, Assignment::Stack(stack)) = (step.clone(), assignment.clone()) else { return };
+        if self.witness.given_up.contains(&attempt) || !self.changes_things(step.run) {
+            return;
+        }
+        for other in self
+            .running()
+            .filter(|other| other.step.stack.is_some() && self.changes_things(other.step.run))
+        {
+            assert!(
+                other.step.run == step.run && other.step.stack != step.stack,
+                "promise 1: {step:?} beside {:?}",
+                other.step
+            );
+        }
+        if !step.action.writes_state() {
+            return;
+        }
+        assert!(self.witness.started_steps.insert(step.id), "promise 1: {step:?} ran twice");
+
+        let stored = &self.record.stacks[&stack.name];
+        if let Some(plan) = &stack.plan {
+            let file = &plan.pending.as_ref().unwrap().file.name;
+            assert!(
+                self.witness.applied_plans.insert(file.clone()),
+                "promise 5: {file} was applied twice"
+            );
+            assert!(
+                self.witness.planned_on[file] == stored.state,
+                "promise 5: {file} was made on another state"
+            );
+        }
+        if step.action == Action::Apply {
+            assert!(
+                !stack.upstream.values().any(|upstream| matches!(upstream, Upstream::Unknown)),
+                "promise 5: an unknown input"
+            );
+            let snapshot =
+                stored.snapshot.as_ref().expect("promise 7: an apply without a snapshot");
+            assert_eq!(
+                snapshot.settings,
+                stack.plan.unwrap().settings,
+                "promise 7: another plan's snapshot"
+            );
+        } else {
+            let dependent =
+                self.cloud.iter().find(|(_, resources)| resources.stands_on.contains(&stack.name));
+            assert!(dependent.is_none(), "promise 6: {} goes before {dependent:?}", stack.name);
+        }
+    }
+}

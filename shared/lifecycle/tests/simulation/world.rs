@@ -1,0 +1,223 @@
+//! The record and all that is around it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use ebb_lifecycle::*;
+use fastrand::Rng;
+use protocol::{Digest, RunId, StackName, Timestamp, request::Cause, status::Status};
+
+use crate::{
+    checks::Witness,
+    engine::{Container, Resources},
+    workers::{Job, Worker},
+};
+
+pub const CASES: [&str; 12] = [
+    "adoption",
+    "apply of a saved plan",
+    "destroy in mid-apply",
+    "expiry",
+    "failed destroy",
+    "lapsed gc request",
+    "late state",
+    "presumed ack",
+    "prune",
+    "retry",
+    "stale plan",
+    "waiting stack",
+];
+
+pub struct World {
+    pub random: Rng,
+    pub now: Timestamp,
+    pub record: Environment,
+    /// Whether anything may still go wrong.
+    pub is_stormy: bool,
+    pub requests: Vec<(RunId, Cause, Ask)>,
+    /// Published, and delivered in any order and any number of times.
+    pub bus: Vec<Message>,
+    pub saved_plans: Vec<SavedPlan>,
+    /// The version that each source asks of each stack, by the name of its settings.
+    pub sources: BTreeMap<String, BTreeMap<StackName, u64>>,
+    pub workers: Vec<Worker>,
+    pub jobs: Vec<Job>,
+    pub containers: BTreeMap<Attempt, Container>,
+    pub cloud: BTreeMap<StackName, Resources>,
+    pub witness: Witness,
+    pub seen: BTreeSet<&'static str>,
+    past_inputs: Vec<Input>,
+    names: u64,
+    is_traced: bool,
+}
+
+impl World {
+    pub fn new(seed: u64, is_traced: bool) -> Self {
+        let mut world = Self {
+            random: Rng::with_seed(seed),
+            now: Timestamp::EPOCH,
+            record: Environment::new("pr-1".parse().unwrap(), Timestamp::EPOCH),
+            is_stormy: true,
+            requests: Vec::new(),
+            bus: Vec::new(),
+            saved_plans: Vec::new(),
+            sources: BTreeMap::new(),
+            workers: Vec::new(),
+            jobs: Vec::new(),
+            containers: BTreeMap::new(),
+            cloud: BTreeMap::new(),
+            witness: Witness::default(),
+            seen: BTreeSet::new(),
+            past_inputs: Vec::new(),
+            names: 0,
+            is_traced,
+        };
+        for engine in ["one", "one", "two"] {
+            world.start_worker(engine);
+        }
+        world
+    }
+
+    pub fn number(&mut self) -> u64 {
+        self.names += 1;
+        self.names
+    }
+
+    pub fn object(&mut self, kind: &str) -> Object {
+        Object {
+            name: format!("{kind}-{}", self.number()),
+            shelf: Shelf::Private,
+            sha256: Digest([0; 32]),
+        }
+    }
+
+    /// True once in `odds` times, and never once the storm is over.
+    pub fn mishap(&mut self, odds: u32) -> bool {
+        self.is_stormy && self.random.u32(..odds) == 0
+    }
+
+    pub fn decide(&mut self, input: Input) {
+        if let Some(next) = self.record.decide(input.clone(), self.now) {
+            if self.is_traced {
+                println!(
+                    "{input:?}\n  => {} {:?}",
+                    next.status(),
+                    next.steps.values().collect::<Vec<_>>()
+                );
+            }
+            let before = std::mem::replace(&mut self.record, next);
+            self.check_transition(&before, &input);
+        }
+        // A save is one call that its engine waits for, so an old one never comes after a newer.
+        if !matches!(input, Input::SaveState { .. }) {
+            self.past_inputs.push(input);
+        }
+    }
+
+    pub fn take_turn(&mut self) {
+        self.now = self.now + Duration::from_secs(self.random.u64(..3));
+        match self.random.u32(..100) {
+            0..3 if self.is_stormy => self.submit_random_request(),
+            3..5 if self.is_stormy => self.run_gc(),
+            5..7 if self.is_stormy => self.strike(),
+            7..10 if !self.past_inputs.is_empty() => {
+                let input = self.past_inputs[self.random.usize(..self.past_inputs.len())].clone();
+                self.decide(input);
+            }
+            10..16 => self.look_after_steps(),
+            16..24 => self.take_request(),
+            24..36 => self.publish(),
+            36..54 => self.deliver(),
+            54..72 => self.advance_container(),
+            _ => self.advance_job(),
+        }
+    }
+
+    fn take_request(&mut self) {
+        let after = self.record.cursor;
+        let Some((run, cause, ask)) = self.requests.get(after as usize).cloned() else { return };
+        self.decide(Input::Request(Box::new(Request {
+            after,
+            sequence: after + 1,
+            id: None,
+            run,
+            cause,
+            ask,
+        })));
+    }
+
+    /// Publishes some of the outbox, and may die before it says so.
+    fn publish(&mut self) {
+        let count = if self.mishap(4) {
+            self.random.usize(..=self.record.outbox.len())
+        } else {
+            self.record.outbox.len()
+        };
+        let published = self.record.outbox[..count].to_vec();
+        for Outgoing { message, .. } in published.clone() {
+            match message {
+                Message::History(entry) => {
+                    if let HistoryEntry::Plan(plan) = *entry {
+                        self.saved_plans.push(plan);
+                    }
+                }
+                Message::Task { .. } | Message::CancelAck { .. }
+                    if !self.bus.contains(&message) =>
+                {
+                    self.bus.push(message)
+                }
+                _ => {}
+            }
+        }
+        if let Some(last) = published.last().filter(|_| !self.mishap(6)) {
+            self.decide(Input::Published { through: last.id });
+        }
+    }
+
+    fn deliver(&mut self) {
+        if self.bus.is_empty() {
+            return;
+        }
+        let index = self.random.usize(..self.bus.len());
+        match if self.mishap(5) { self.bus[index].clone() } else { self.bus.swap_remove(index) } {
+            Message::Task { step, .. } => self.claim(step),
+            Message::CancelAck { run, .. } => {
+                self.witness.acks_received.insert(run);
+                self.decide(Input::AckSeen { run });
+            }
+            _ => {}
+        }
+    }
+
+    pub fn settle(&mut self) {
+        for _ in 0..50_000 {
+            let is_taken = self.record.cursor == self.requests.len() as u64;
+            let is_quiet = self.record.steps.is_empty() && self.containers.is_empty();
+            if is_taken && is_quiet && self.record.open_runs().next().is_none() {
+                return;
+            }
+            self.take_turn();
+        }
+        panic!("it never settles: {:#?}", self.record);
+    }
+
+    /// Once failures stop, a destroy leaves nothing that ebb has not named.
+    pub fn destroy_in_calm(&mut self) {
+        self.is_stormy = false;
+        self.submit_destroy(None, false);
+        self.settle();
+        if self.record.status() != Status::Destroyed {
+            assert!(
+                self.clean_up_by_hand(),
+                "a destroy failed with nothing unaccounted for: {:#?}",
+                self.record
+            );
+            self.submit_destroy(None, false);
+            self.settle();
+        }
+        assert_eq!(self.record.status(), Status::Destroyed);
+        assert_eq!(self.cloud, BTreeMap::new());
+    }
+}
