@@ -3,7 +3,9 @@
 # Without this, Terraform checks for updates over the network.
 export CHECKPOINT_DISABLE := 1
 
-.PHONY: help demo test test-aws test-scale lint up down build images stack-images jq
+python_files = $(shell git ls-files '*.py')
+
+.PHONY: help demo test test-aws test-scale lint up down build images stack-images jq python
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-11s %s\n", $$1, $$2 }' Makefile
@@ -11,7 +13,7 @@ help: ## List the targets
 demo: stack-images jq ## Bring an example up, then destroy another in mid-apply
 	@scripts/demo.sh
 
-test: images build ## Run the unit, simulation and end-to-end tests
+test: images build python ## Run the unit, simulation and end-to-end tests
 	cargo test --locked --workspace
 
 test-aws: stack-images jq ## Take examples/shop up and down with the AWS provider, against moto
@@ -21,10 +23,13 @@ test-aws: stack-images jq ## Take examples/shop up and down with the AWS provide
 test-scale: stack-images jq ## Bring twenty environments up on three appliers
 	@scripts/test-scale.sh
 
-lint: ## Run rustfmt, clippy and shellcheck
+lint: python ## Run rustfmt, clippy, shellcheck, ruff and mypy
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	scripts/lint-shell.sh
+	target/tools/python/bin/ruff format --check $(python_files)
+	target/tools/python/bin/ruff check $(python_files)
+	target/tools/python/bin/mypy --strict --cache-dir target/tools/mypy-cache $(python_files)
 
 up: stack-images ## Start the compose stack
 	@mkdir -p secrets
@@ -45,3 +50,6 @@ stack-images: images build
 
 jq:
 	@scripts/need.sh jq
+
+python:
+	@scripts/python.sh
