@@ -1,0 +1,93 @@
+//! Raw requests, events and logs.
+
+use crate::harness::*;
+
+#[test]
+fn a_bad_request_is_rejected_once_and_stalls_nothing() {
+    let ebb = Ebb::with_app("tofu");
+    let missing = json!({"name": "0".repeat(32), "sha256": "0".repeat(64)});
+    let cases = [
+        ("up", "{not json".to_owned(), "cannot read the request"),
+        ("up", "[]".to_owned(), "JSON object"),
+        ("up", String::new(), "needs a `source`"),
+        ("up", json!({"id": "typo", "sorce": {}}).to_string(), "unknown field `sorce`"),
+        ("up", json!({"variables": "hunter2"}).to_string(), "a string, expected a map"),
+        ("up", json!({"source": {"git": "file:///etc"}}).to_string(), "`git` must be"),
+        ("up", json!({"source": {"bundle": missing}}).to_string(), "not in the store"),
+        (
+            "up",
+            json!({"labels": {"a": "x".repeat(900_000)}}).to_string(),
+            "over the limit of 256 bytes",
+        ),
+        ("apply", json!({"plan": "0".repeat(20)}).to_string(), "no saved plan"),
+        ("destroy", json!({"order": -1}).to_string(), "cannot read the request"),
+        ("explode", String::new(), "not a kind of request"),
+    ];
+    for (verb, body, _) in &cases {
+        ebb.broker.publish(&format!("ebb.request.{verb}.pr-1"), body);
+    }
+    ebb.broker.publish("ebb.request.destroy.Not-A-Name", json!({"id": "stray"}));
+    ebb.ok("up pr-1");
+
+    let rejected = ebb.events("pr-1", "rejected");
+    assert_eq!(rejected.len(), cases.len());
+    for (event, (.., reason)) in rejected.iter().zip(cases) {
+        assert_has(event["reason"].as_str().unwrap(), reason);
+    }
+    assert_eq!(rejected[3]["request"], "typo");
+    assert_has(
+        &ebb.wait_for_event("Not-A-Name", "rejected", "stray")["reason"],
+        "not a valid name",
+    );
+}
+
+#[test]
+fn events_are_cloud_events_and_a_repeated_id_is_the_same_request() {
+    let ebb = Ebb::with_app("tofu");
+    let report = ebb.json("up pr-1 --id first");
+    assert_eq!(ebb.json("up pr-1 --id first --var release=v2"), report);
+
+    let events = ebb.broker.stored("ebb.event.pr-1.*");
+    let kinds: Vec<_> =
+        events.iter().map(|event| event.subject.rsplit('.').next().unwrap()).collect();
+    assert_eq!(
+        kinds,
+        ["accepted", "step-started", "step-finished", "step-started", "step-finished", "finished"]
+    );
+    for event in events.iter().map(|event| event.json()) {
+        assert_eq!(
+            (&event["specversion"], &event["data"]["request"], &event["data"]["run"]),
+            (&json!("1.0"), &json!("first"), &report["run"])
+        );
+        assert!(
+            ["id", "source", "type", "time"].iter().all(|key| event[key].is_string()),
+            "{event}"
+        );
+    }
+    assert_eq!(events[5].json()["data"]["report"], report);
+
+    ebb.broker.publish("ebb.request.destroy.pr-1", "");
+    ebb.wait_for_status("pr-1", "destroyed");
+    ebb.ok("up pr-1 --id first");
+    ebb.cloud.assert_empty();
+}
+
+#[test]
+fn a_log_streams_live_survives_an_outage_and_replays() {
+    let mut ebb = Ebb::with_app("tofu");
+    ebb.project.manifest(
+        "stacks: {app: {hooks: {after_apply: ['echo one; curl -fsS $CLOUD/test/app; echo two']}}}",
+    );
+    ebb.cloud.hold("test/app");
+    let up = ebb.spawn("up pr-1");
+    ebb.cloud.wait_for_call("test/app");
+    let mut follower = ebb.spawn("logs pr-1 -f");
+    follower.wait_for_line("after_apply | one");
+
+    ebb.restart_broker();
+    ebb.cloud.allow("test/app");
+    up.wait().exits(0);
+    let live = follower.wait().exits(0).stdout;
+    assert!(live.ends_with("app after_apply | one\napp after_apply | two\n"), "{live}");
+    assert_eq!(ebb.ok("logs pr-1").stdout, live);
+}

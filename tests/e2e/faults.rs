@@ -1,0 +1,92 @@
+//! Workers, containers and servers that die.
+
+use crate::harness::*;
+
+fn with_short_lease() -> Ebb {
+    let mut ebb = Ebb::set_up("tofu");
+    ebb.set("EBB_LEASE", "3s").run_services(&["server", "planner", "applier", "destroyer"]);
+    ebb.project.stacks(&["app"]).manifest("stacks: {app: }");
+    ebb
+}
+
+#[test]
+fn an_apply_outlives_its_applier_with_its_state_and_log_whole() {
+    let mut ebb = with_short_lease();
+    for (environment, signal) in [("term", "TERM"), ("kill", "KILL")] {
+        let up = ebb.hold_in_mid_apply(environment);
+        ebb.service("applier").signal(signal);
+        ebb.run_services(&["applier"]);
+        ebb.cloud.allow(&format!("apply/{environment}/app"));
+        up.wait().exits(0);
+
+        assert_eq!(ebb.steps(environment), ["app:plan", "app:apply"]);
+        assert_eq!(ebb.status(environment)["stacks"]["app"]["resources"], 2);
+        let log = ebb.ok(&format!("logs {environment}")).stdout;
+        assert_eq!(
+            ["thing: Creating...", "Apply complete"].map(|line| log.matches(line).count()),
+            [1, 1],
+            "{log}"
+        );
+    }
+    assert_eq!(ebb.cloud.things(), ["kill/app", "term/app"]);
+}
+
+#[test]
+fn a_destroy_cancels_an_apply_whose_applier_is_dead() {
+    let mut ebb = with_short_lease();
+    let _up = ebb.hold_in_mid_apply("pr-1");
+    ebb.kill("applier");
+    ebb.ok("destroy pr-1");
+    assert_eq!(ebb.broker.stored("ebb.control.cancel-ack.pr-1")[0].json()["presumed"], false);
+    ebb.cloud.assert_empty();
+}
+
+#[test]
+fn what_a_killed_apply_created_is_unaccounted_until_it_is_recovered() {
+    let ebb = Ebb::with_app("tofu");
+    let up = ebb.hold_in_mid_apply("pr-1");
+    docker(&["kill", &ebb.containers()[0]]);
+    up.wait().exits(1);
+    let unaccounted = ebb.status("pr-1")["stacks"]["app"]["unaccounted"].take();
+    assert_eq!(
+        (&unaccounted[0]["address"], unaccounted[0]["id"].is_string()),
+        (&json!("terraform_data.thing"), true)
+    );
+    assert_eq!(unaccounted[1], json!({"address": "terraform_data.work", "id": null}));
+
+    ebb.cloud.allow("apply/pr-1/app");
+    assert_has(ebb.exits(1, "up pr-1").stderr, "ebb recover pr-1");
+    assert_has(ebb.exits(1, "destroy pr-1").stderr, "unaccounted");
+    assert_has(ebb.exits(1, "recover pr-1").stderr, "terraform_data.work is unaccounted for");
+    assert_eq!(ebb.status("pr-1")["stacks"]["app"]["resources"], 1);
+    ebb.ok("recover pr-1 --forget terraform_data.work");
+    ebb.ok("up pr-1");
+    ebb.ok("destroy pr-1");
+    ebb.cloud.assert_empty();
+}
+
+#[test]
+fn state_is_rescued_when_the_server_is_down_as_an_apply_ends() {
+    let mut ebb = Ebb::with_app("tofu");
+    let up = ebb.hold_in_mid_apply("pr-1");
+    ebb.kill("server");
+    ebb.cloud.allow("apply/pr-1/app");
+    assert_has(&up.wait().exits(1).json()["stacks"]["app"]["note"], "rescued");
+    assert_eq!(
+        ebb.status("pr-1")["stacks"]["app"],
+        json!({"resources": 2, "unconverged": [], "drifted": [], "unaccounted": []})
+    );
+
+    ebb.run_services(&["server"]);
+    ebb.ok("destroy pr-1");
+    ebb.cloud.assert_empty();
+}
+
+#[test]
+fn an_out_of_memory_kill_is_reported_as_such() {
+    let mut ebb = Ebb::with_app("tofu");
+    ebb.set("EBB_STEP_MEMORY", "32").run_services(&["planner"]);
+    ebb.project
+        .manifest("stacks: {app: {hooks: {before_init: ['head -c 500000000 /dev/zero | tail']}}}");
+    assert_has(ebb.exits(1, "up pr-1").stderr, "ran out of memory");
+}

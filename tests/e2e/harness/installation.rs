@@ -1,0 +1,242 @@
+//! A whole installation on loopback.
+
+use std::{collections::BTreeMap, fs, process::Command};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{
+    Broker, Cloud, Process, Project, Ran, STEP_IMAGE, docker, program, run, wait_for, wait_until,
+};
+
+pub struct Ebb {
+    pub cloud: Cloud,
+    pub project: Project,
+    pub broker: Broker,
+    pub settings: BTreeMap<String, String>,
+    services: BTreeMap<String, Process>,
+    installation: String,
+    folder: TempDir,
+}
+
+impl Ebb {
+    pub fn start(engine: &str) -> Self {
+        let mut ebb = Self::set_up(engine);
+        ebb.run_services(&["server", "planner", "applier", "destroyer"]);
+        ebb
+    }
+
+    /// With one stack, `app`.
+    pub fn with_app(engine: &str) -> Self {
+        let ebb = Self::start(engine);
+        ebb.project.stacks(&["app"]).manifest("stacks: {app: }");
+        ebb
+    }
+
+    /// With base <- mid <- leaf.
+    pub fn with_chain(engine: &str) -> Self {
+        let ebb = Self::start(engine);
+        let stacks = "stacks: {base: , mid: {inputs: {upstream: base.id}}, leaf: {inputs: {upstream: mid.id}}}";
+        ebb.project.stacks(&["base", "mid", "leaf"]).manifest(stacks);
+        ebb
+    }
+
+    /// With streams, and no service yet.
+    pub fn set_up(engine: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        let broker = Broker::start(folder.path(), "-1");
+        let url = broker.url();
+        Self::on(engine, folder, broker, &[("EBB_NATS_URL", &url)])
+    }
+
+    pub fn on(engine: &str, folder: TempDir, broker: Broker, connection: &[(&str, &str)]) -> Self {
+        let (cloud, secrets) = (Cloud::start(), folder.path().join("secrets"));
+        fs::create_dir(&secrets).unwrap();
+        let settings = [
+            ("EBB_LISTEN", "127.0.0.1:0"),
+            ("EBB_STEP_IMAGE", STEP_IMAGE),
+            ("EBB_STEP_NETWORK", "host"),
+            ("EBB_GC_INTERVAL", "200ms"),
+            ("EBB_SECRETS_DIR", secrets.to_str().unwrap()),
+        ];
+        let settings = settings
+            .iter()
+            .chain(connection)
+            .map(|(name, value)| (name.to_string(), value.to_string()))
+            .collect();
+        let project = Project::new(engine, &cloud.url);
+        let mut ebb = Self {
+            cloud,
+            project,
+            broker,
+            settings,
+            services: BTreeMap::new(),
+            installation: String::new(),
+            folder,
+        };
+        ebb.installation = ebb.json("setup")["installation"].as_str().unwrap().to_owned();
+        ebb
+    }
+
+    /// For the programs that start after it.
+    pub fn set(&mut self, name: &str, value: &str) -> &mut Self {
+        self.settings.insert(name.into(), value.into());
+        self
+    }
+
+    /// A name may go on after a dash, as in `applier-2`.
+    pub fn run_services(&mut self, names: &[&str]) {
+        for name in names {
+            self.services.remove(*name);
+            let mut process = Process::start(
+                program(&format!("ebb-{}", name.split('-').next().unwrap())).envs(&self.settings),
+            );
+            let ready: Value = serde_json::from_str(&process.wait_for_line("\"ready\"")).unwrap();
+            if let Some(address) = ready["address"].as_str() {
+                self.set("EBB_LISTEN", address).set("EBB_STATE_URL", &format!("http://{address}"));
+            }
+            self.services.insert(name.to_string(), process);
+        }
+    }
+
+    pub fn service(&self, name: &str) -> &Process {
+        &self.services[name]
+    }
+
+    pub fn kill(&mut self, name: &str) {
+        self.services.remove(name).unwrap();
+    }
+
+    pub fn restart_broker(&mut self) {
+        self.broker.process.signal("TERM");
+        self.broker.process.wait_for_line("Server Exiting");
+        self.broker = Broker::start(self.folder.path(), &self.broker.port);
+    }
+
+    pub fn put_secret(&self, name: &str, value: &str) {
+        fs::write(self.folder.path().join("secrets").join(name), format!("{value}\n")).unwrap();
+    }
+
+    /// The CLI in the project's folder, with arguments that are split at spaces.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = program("ebb");
+        command.args(arguments.split(' ')).envs(&self.settings).current_dir(self.project.path());
+        command
+    }
+
+    #[track_caller]
+    pub fn exits(&self, code: i32, arguments: &str) -> Ran {
+        run(&mut self.command(arguments)).exits(code)
+    }
+
+    #[track_caller]
+    pub fn ok(&self, arguments: &str) -> Ran {
+        self.exits(0, arguments)
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &str) -> Value {
+        self.report(0, arguments)
+    }
+
+    #[track_caller]
+    pub fn report(&self, code: i32, arguments: &str) -> Value {
+        self.exits(code, &format!("{arguments} --json")).json()
+    }
+
+    pub fn spawn(&self, arguments: &str) -> Process {
+        Process::start(&mut self.command(arguments))
+    }
+
+    /// Starts an up of `app`, and returns once its thing exists and its apply is held.
+    pub fn hold_in_mid_apply(&self, environment: &str) -> Process {
+        let path = format!("apply/{environment}/app");
+        self.cloud.hold(&path);
+        let up = self.spawn(&format!("up {environment} --json"));
+        self.cloud.wait_for_call(&path);
+        up
+    }
+
+    #[track_caller]
+    pub fn status(&self, environment: &str) -> Value {
+        self.json(&format!("status {environment}"))
+    }
+
+    #[track_caller]
+    pub fn wait_for_status(&self, environment: &str, status: &str) {
+        let has_it = || {
+            run(&mut self.command(&format!("status {environment} --json")))
+                .stdout
+                .contains(&format!("\"status\": \"{status}\""))
+        };
+        wait_until(&format!("{environment} to be {status}"), has_it);
+    }
+
+    /// The data of the environment's events of one type.
+    pub fn events(&self, environment: &str, kind: &str) -> Vec<Value> {
+        self.broker
+            .stored(&format!("ebb.event.{environment}.{kind}"))
+            .iter()
+            .map(|event| event.json()["data"].take())
+            .collect()
+    }
+
+    #[track_caller]
+    pub fn wait_for_event(&self, environment: &str, kind: &str, request: &str) -> Value {
+        wait_for(&format!("{kind} of {request}"), || {
+            self.events(environment, kind).into_iter().find(|data| data["request"] == request)
+        })
+    }
+
+    /// Each step that was started for a request, as `stack:step`.
+    pub fn steps(&self, environment: &str) -> Vec<String> {
+        let name = |data: &Value| {
+            format!(
+                "{}:{}",
+                data["stack"].as_str().unwrap_or_default(),
+                data["step"].as_str().unwrap()
+            )
+        };
+        self.events(environment, "step-started").iter().map(name).collect()
+    }
+
+    /// The ids of this installation's containers.
+    pub fn containers(&self) -> Vec<String> {
+        let filter = format!("label=ebb.installation={}", self.installation);
+        docker(&["ps", "--all", "--quiet", "--filter", &filter])
+            .lines()
+            .map(str::to_owned)
+            .collect()
+    }
+
+    pub fn service_logs(&self) -> String {
+        self.services
+            .iter()
+            .map(|(name, process)| format!("--- {name}\n{}", process.output()))
+            .collect()
+    }
+
+    pub fn installation(&self) -> &str {
+        &self.installation
+    }
+}
+
+impl Drop for Ebb {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let problems = self.service_logs();
+            eprintln!(
+                "{}",
+                problems
+                    .lines()
+                    .filter(|line| !line.contains("\"INFO\""))
+                    .collect::<Vec<_>>()
+                    .join("\n")
+            );
+        }
+        self.services.clear();
+        for container in self.containers() {
+            run(Command::new("docker").args(["rm", "--force", "--volumes", &container]));
+        }
+    }
+}

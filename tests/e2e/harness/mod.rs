@@ -1,0 +1,68 @@
+mod broker;
+mod cloud;
+mod installation;
+mod process;
+mod project;
+
+use std::{
+    path::{Path, PathBuf},
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+pub use broker::Broker;
+pub use cloud::Cloud;
+pub use installation::Ebb;
+pub use process::{Process, Ran, docker, program, run};
+pub use project::Project;
+pub use serde_json::{Value, json};
+
+pub const STEP_IMAGE: &str = "ebb-step:local";
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// Something that `make test` has set up.
+pub fn tool(path: &str) -> PathBuf {
+    let tool = program("ebb").get_program().to_owned();
+    let tool = Path::new(&tool).ancestors().nth(2).unwrap().join("tools").join(path);
+    assert!(tool.exists(), "{} is missing; run `make test`", tool.display());
+    tool
+}
+
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(180);
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        sleep(Duration::from_millis(100));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+/// A report's stack results, as `base=applied leaf=blocked`.
+pub fn results(report: &Value) -> String {
+    let stacks = report["stacks"].as_object().unwrap().iter();
+    stacks
+        .map(|(name, stack)| format!("{name}={}", stack["result"].as_str().unwrap()))
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+#[track_caller]
+pub fn assert_has(text: impl ToString, wanted: &str) {
+    let text = text.to_string();
+    assert!(
+        text.contains(wanted),
+        "{wanted:?} is not in:\n{}",
+        &text[..text.floor_char_boundary(6000)]
+    );
+}
