@@ -76,6 +76,11 @@ fn managed_state_overrides_a_declared_backend(engine: &str) {
     ebb.ok("up pr-1");
     assert_eq!(ebb.cloud.calls("data/production"), 0);
 
+    ebb.put_secret("TF_ENCRYPTION", "# any setting");
+    ebb.project.manifest("stacks: {app: {state: managed, secrets: [TF_ENCRYPTION]}}");
+    assert_has(ebb.exits(1, "up pr-2").stderr, "cannot manage encrypted state");
+
+    ebb.project.manifest("stacks: {app: {state: managed}}");
     ebb.project.write("app/zzzzzzzzz_override.tf", "terraform {\n  backend \"local\" {}\n}");
     assert_has(ebb.exits(1, "up pr-2").stderr, "an override file replaces the backend");
 }
@@ -102,6 +107,30 @@ fn state_can_be_brought_in_and_rolled_back() {
     assert_has(push(1, "", ""), "not a state file");
     assert_has(push(1, r#"{"encrypted_data": "x"}"#, ""), "encrypted");
     assert_has(push(1, r#"{"version": 4, "lineage": "other"}"#, ""), "--force");
+    ebb.ok("destroy pr-1");
+    ebb.cloud.assert_empty();
+}
+
+on_both_engines!(a_lock_is_released_only_if_a_dead_step_of_ebbs_own_held_it);
+
+fn a_lock_is_released_only_if_a_dead_step_of_ebbs_own_held_it(engine: &str) {
+    let ebb = with_backend(engine);
+    let lock = format!("{}/lock/app", ebb.cloud.url);
+    ebb.project.manifest(&format!("stacks: {{app: {{state: own, backend_config: {{lock_address: '{lock}', unlock_address: '{lock}'}}}}}}"));
+    let up = ebb.hold_in_mid_apply("pr-1");
+    docker(&["kill", &ebb.containers()[0]]);
+    up.wait().exits(1);
+    ebb.cloud.allow("apply/pr-1/app");
+
+    let own_lock = ebb.cloud.get("lock/app");
+    let foreign_lock =
+        json!({"ID": "7", "Who": "someone@laptop", "Operation": "OperationTypeApply"}).to_string();
+    ebb.cloud.put("lock/app", &foreign_lock);
+    assert_has(ebb.exits(1, "recover pr-1 --forget terraform_data.work").stderr, "someone@laptop");
+    assert_eq!(ebb.cloud.get("lock/app"), foreign_lock);
+
+    ebb.cloud.put("lock/app", &own_lock);
+    assert_has(ebb.ok("recover pr-1").stderr, "released the lock");
     ebb.ok("destroy pr-1");
     ebb.cloud.assert_empty();
 }

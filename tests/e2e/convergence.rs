@@ -96,6 +96,8 @@ fn drift_is_kept_apart_from_what_never_converges(engine: &str) {
         .write("app/main.tf", &format!("{CLOCK}{SETTLING}"))
         .manifest("converge: report\nttl: 8h\ndrift: 1s\nstacks: {app: }");
     ebb.ok("up pr-1 --id up");
+    // It may come before the background check has ended.
+    ebb.ok("drift pr-1 --detailed-exitcode");
     ebb.wait_for_event("pr-1", "unconverged", "up");
     let (before, state) = (ebb.status("pr-1"), ebb.ok("state pull pr-1 app").stdout);
     ebb.ok("drift pr-1 --detailed-exitcode");

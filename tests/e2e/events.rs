@@ -21,6 +21,7 @@ fn a_bad_request_is_rejected_once_and_stalls_nothing() {
         ),
         ("apply", json!({"plan": "0".repeat(20)}).to_string(), "no saved plan"),
         ("destroy", json!({"order": -1}).to_string(), "cannot read the request"),
+        ("recover", json!({"forget": ["x".repeat(900_000)]}).to_string(), "xxx"),
         ("explode", String::new(), "not a kind of request"),
     ];
     for (verb, body, _) in &cases {
@@ -90,4 +91,33 @@ fn a_log_streams_live_survives_an_outage_and_replays() {
     let live = follower.wait().exits(0).stdout;
     assert!(live.ends_with("app after_apply | one\napp after_apply | two\n"), "{live}");
     assert_eq!(ebb.ok("logs pr-1").stdout, live);
+}
+
+#[test]
+fn every_damaged_request_gets_exactly_one_answer() {
+    let ebb = Ebb::start("tofu");
+    let bundle = json!({"name": "0".repeat(32), "sha256": "0".repeat(64)});
+    let samples = [
+        (
+            "up",
+            json!({"order": 1, "source": {"bundle": bundle}, "variables": {"a": [1.5, null]}, "ttl": "8h"}),
+        ),
+        ("destroy", json!({"order": 18, "abandon": ["app"], "keep_going": true})),
+        ("apply", json!({"plan": "0".repeat(20)})),
+        ("extend", json!({"ttl": "1d"})),
+        ("recover", json!({"forget": ["a.b"]})),
+    ];
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..150 {
+        let (verb, body) = random.choice(&samples).unwrap();
+        let mut text: Vec<_> = body.to_string().chars().collect();
+        for _ in 0..random.usize(..3) {
+            let at = random.usize(..text.len());
+            text[at] =
+                random.choice(['"', '\\', '{', ']', ',', '9', '-', 'e', 'é', '\0', ' ']).unwrap();
+        }
+        ebb.broker.publish(&format!("ebb.request.{verb}.pr-1"), String::from_iter(text));
+    }
+    ebb.ok("destroy pr-1 --order 1000000");
+    assert_eq!(ebb.events("pr-1", "accepted").len() + ebb.events("pr-1", "rejected").len(), 151);
 }

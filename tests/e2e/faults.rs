@@ -90,3 +90,31 @@ fn an_out_of_memory_kill_is_reported_as_such() {
         .manifest("stacks: {app: {hooks: {before_init: ['head -c 500000000 /dev/zero | tail']}}}");
     assert_has(ebb.exits(1, "up pr-1").stderr, "ran out of memory");
 }
+
+#[test]
+fn late_state_is_kept_and_undoes_nothing_that_came_after_it() {
+    let ebb = Ebb::with_app("tofu");
+    let _up = ebb.hold_in_mid_apply("pr-1");
+    let frozen = ebb.containers().remove(0);
+    docker(&["pause", &frozen]);
+    assert_has(ebb.exits(1, "destroy pr-1 --assume-stopped").stderr, "unaccounted");
+    assert_eq!(ebb.broker.stored("ebb.control.cancel-ack.pr-1")[0].json()["presumed"], true);
+
+    let unaccounted = ebb.status("pr-1")["stacks"]["app"]["unaccounted"].take();
+    let forget = |resource: &Value| format!(" --forget {}", resource["address"].as_str().unwrap());
+    ebb.ok(&format!(
+        "recover pr-1{}",
+        unaccounted.as_array().unwrap().iter().map(forget).collect::<String>()
+    ));
+    ebb.cloud.allow("apply/pr-1/app");
+    ebb.ok("up pr-1");
+    let newer = ebb.ok("state pull pr-1 app").stdout;
+
+    docker(&["unpause", &frozen]);
+    wait_until("the late state", || ebb.ok("state history pr-1 app").stdout.contains("late"));
+    assert_eq!(ebb.ok("state pull pr-1 app").stdout, newer);
+    assert_eq!(
+        ebb.status("pr-1")["stacks"]["app"]["unaccounted"],
+        json!([{"address": "*", "id": null}])
+    );
+}

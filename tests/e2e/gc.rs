@@ -12,7 +12,7 @@ fn causes(ebb: &Ebb, environment: &str) -> Vec<String> {
 
 fn wait_until_due(ebb: &Ebb, flags: &str) -> Value {
     wait_for("a destroy to be due", || {
-        Some(ebb.json(&format!("gc --dry-run{flags}"))[0].take())
+        Some(ebb.json(&format!("gc --dry-run{flags}"))[0].clone())
             .filter(|task| task["action"] == "destroy")
     })
 }
@@ -174,4 +174,29 @@ fn fifty_cycles_leave_nothing_behind_after_one_retention() {
     });
     wait_until("the containers to be removed", || ebb.containers().is_empty());
     assert!(!docker(&["volume", "ls", "--quiet"]).contains(&volume));
+}
+
+#[test]
+fn an_up_that_comes_to_nothing_changes_no_setting() {
+    let ebb = Ebb::with_app("tofu");
+    ebb.ok("up pr-1 --ttl 8h --label a=b --group shop");
+    ebb.cloud.fail("gone.git/info/refs");
+    ebb.exits(1, &format!("up pr-2 --git {}/gone.git --group shop", ebb.cloud.url));
+    assert_eq!(ebb.json("gc --dry-run"), json!([]), "it superseded its group");
+
+    ebb.cloud.hold("destroy/pr-1/app");
+    let destroy = ebb.spawn("destroy pr-1");
+    ebb.cloud.wait_for_call("destroy/pr-1/app");
+    ebb.ok("up pr-1 app --var environment=x --keep --no-wait --id wrong-folder");
+    ebb.cloud.fail("destroy/pr-1/app");
+    ebb.cloud.release("destroy/pr-1/app");
+    destroy.wait().exits(1);
+    assert_eq!(
+        ebb.wait_for_event("pr-1", "finished", "wrong-folder")["report"]["result"],
+        "refused"
+    );
+
+    let status = ebb.status("pr-1");
+    assert_eq!((&status["labels"], status["expires_at"].is_string()), (&json!({"a": "b"}), true));
+    assert_has(&wait_until_due(&ebb, " --destroy-retry 1ms")["reason"], "has failed");
 }

@@ -28,7 +28,7 @@ impl Image {
         let folder = tempfile::TempDir::new().unwrap();
         std::fs::write(
             folder.path().join("Dockerfile"),
-            format!("FROM {STEP_IMAGE}\nLABEL test={name}\n{instructions}"),
+            format!("FROM {STEP_IMAGE}\n{instructions}\nLABEL test={name}"),
         )
         .unwrap();
         let id = docker(&[

@@ -21,15 +21,20 @@ macro_rules! on_both_engines {
 
 mod backends;
 mod cancel;
+mod chaos;
 mod convergence;
 mod events;
 mod faults;
 mod gc;
+mod git;
 mod harness;
 mod hooks;
+mod hosts;
 mod images;
 mod offline;
 mod plans;
 mod secrets;
+mod secure;
+mod storage;
 mod teardown;
 mod up;

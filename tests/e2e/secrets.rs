@@ -43,7 +43,7 @@ fn planted_secrets_are_in_no_log_event_status_or_report(engine: &str) {
         );
     let manifest = |more| {
         format!(
-            "converge: report\nstacks: {{base: , app: {{inputs: {{unmarked: base.secret}}, secrets: [TOKEN], hooks: {{after_apply: [./leak.sh]}}, {more}}}}}"
+            "converge: report\nstacks: {{base: {{hooks: {{after_plan: [cat $EBB_PLAN_JSON]}}}}, app: {{inputs: {{unmarked: base.secret}}, secrets: [TOKEN], hooks: {{after_apply: [./leak.sh]}}, {more}}}}}"
         )
     };
 

@@ -11,9 +11,8 @@ use protocol::{
 };
 
 use crate::{
-    Ask, Blueprint, Environment, HistoryEntry, Message, Refused, Request, SavedPlan, Settings,
-    Source, Stack,
-    run::{Ending, Job, Phase, Run},
+    Ask, Environment, HistoryEntry, Refused, Request, SavedPlan, Settings, Source,
+    run::{Ending, Job, Run},
 };
 
 /// Read-only runs that one environment may have at once, which keeps its record small.
@@ -40,6 +39,7 @@ impl Environment {
             return;
         }
         self.cursor = request.sequence;
+        self.expire_lost();
         if matches!(request.ask, Ask::Repeat) || self.recalls(request.run) {
             return;
         }
@@ -54,8 +54,8 @@ impl Environment {
             Ask::Up { source, options, settings, order, reset_order, group_order } => {
                 if !reset_order {
                     self.check_up_order(*order)?;
-                    check_group_order(*order, *group_order)?;
                 }
+                check_group_order(*order, *group_order)?;
                 self.check_labels(settings)?;
                 match source {
                     // What an earlier destroy will leave is not known yet.
@@ -100,47 +100,12 @@ impl Environment {
 
     fn check_labels(&self, settings: &Settings) -> Result<(), Refused> {
         let mut lifetime = self.lifetime.clone();
-        lifetime.renew(settings.clone(), self.cursor, self.now());
+        lifetime.take_settings(settings.clone(), self.now());
         if lifetime.labels.len() > limits::LABELS {
             let reason = format!("the limit is {} labels on an environment", limits::LABELS);
             return Err(Refused::new(Refusal::Invalid, reason));
         }
         Ok(())
-    }
-
-    /// Refuses a source that would destroy or lose track of resources by surprise.
-    pub(crate) fn check_blueprint(
-        &self,
-        blueprint: &Blueprint,
-        prune: bool,
-    ) -> Result<(), Refused> {
-        let refuse = |reason: String| Err(Refused::new(Refusal::Unsafe, reason));
-        let live = |name| self.stacks.get(name).filter(|stack| stack.may_hold_resources());
-
-        for (name, outline) in &blueprint.stacks {
-            if let Some(old) = &outline.renamed_from
-                && live(old).is_some()
-                && live(name).is_some()
-            {
-                return refuse(format!("{name} cannot take over {old}: both hold resources"));
-            }
-            if live(self.home(name, outline)).is_some_and(|s| s.backend() != outline.backend) {
-                return refuse(format!("{name} holds resources, so its backend cannot change"));
-            }
-        }
-        let removed: Vec<_> = self
-            .removed_by(blueprint)
-            .filter(|name| self.stacks.get(*name).is_some_and(Stack::may_hold_resources))
-            .map(|name| name.as_str())
-            .collect();
-        if removed.is_empty() || prune {
-            return Ok(());
-        }
-        refuse(format!(
-            "this source has no stack named {}, which holds resources. Check the folder, \
-             use `renamed_from` to keep them, or pass --prune to destroy them",
-            removed.join(" or ")
-        ))
     }
 
     fn accept(&mut self, Request { id, run, cause, sequence, ask, .. }: Request) {
@@ -152,9 +117,12 @@ impl Environment {
         match ask {
             Ask::Up { source, options, settings, order, reset_order, group_order } => {
                 self.mark_up(order, reset_order);
-                self.lifetime.renew(settings, sequence, now);
-                self.join_group(order, group_order);
-                self.accept_up(new_run(Job::Up(options), Some(source)));
+                self.accept_up(
+                    new_run(Job::Up(options), Some(source)),
+                    settings,
+                    order,
+                    group_order,
+                );
             }
             Ask::Plan { source, change, adopt } => {
                 self.outdate_plans_for(change.as_deref());
@@ -192,42 +160,13 @@ impl Environment {
         }
     }
 
-    fn join_group(&mut self, order: Option<u64>, group_order: Option<u64>) {
-        // Without an order of its own it ties with the newest, and wins by arrival.
-        let rank = order.or(group_order.max(self.lifetime.rank.0));
-        self.lifetime.rank = (rank, self.cursor);
-        if let (Some(group), Some(order)) = (self.lifetime.group.clone(), order) {
-            self.send(Message::GroupOrder { group, order });
-        }
-    }
-
-    fn accept_up(&mut self, run: Run) {
-        let id = run.id;
-        self.outdate_plans("an up was accepted");
-        self.retry = None;
-        self.stop_runs(|run| is_deploy(run) && run.phase == Phase::Queued, &superseded_by(id));
-        let is_ready = run.blueprint().is_some();
-        self.enqueue(run);
-        if is_ready {
-            self.up_is_ready(id);
-        }
-    }
-
-    /// Only an up whose source has passed its checks displaces the run in progress.
-    pub(crate) fn up_is_ready(&mut self, id: RunId) {
-        let Some(blueprint) = self.run(id).and_then(Run::blueprint) else { return };
-        self.lifetime.take_manifest_ttl(blueprint.ttl);
-        let earlier: Vec<_> =
-            self.runs.iter().map(|run| run.id).take_while(|run| *run != id).collect();
-        self.stop_runs(|run| is_deploy(run) && earlier.contains(&run.id), &superseded_by(id));
-    }
-
     fn accept_apply(&mut self, mut run: Run, plan: &PlanId, saved: SavedPlan) {
         self.reserve_plan(plan, run.id);
         run.stacks = saved.approved_work();
         match saved.blueprint {
             Some(blueprint) => {
-                self.lifetime.renew(Settings::default(), self.cursor, self.now());
+                self.lifetime.take_settings(Settings::default(), self.now());
+                self.lifetime.renew(self.cursor, self.now());
                 self.lifetime.take_manifest_ttl(blueprint.ttl);
                 self.retry = None;
                 self.enqueue(Run { source: Some(Source::Ready(blueprint)), ..run });
@@ -248,14 +187,6 @@ impl Environment {
         self.remember(HistoryEntry::Request(id));
         self.emit(EventType::Accepted, EventData { request, run, ..EventData::default() });
     }
-}
-
-fn is_deploy(run: &Run) -> bool {
-    matches!(run.job, Job::Up(_) | Job::Apply { destroy: false, .. })
-}
-
-fn superseded_by(run: RunId) -> Ending {
-    Ending::Superseded(format!("a newer up was accepted (run {run})"))
 }
 
 fn check_group_order(order: Option<u64>, highest: Option<u64>) -> Result<(), Refused> {

@@ -31,6 +31,8 @@ pub struct StackAssignment {
     /// Whether anyone will read the plan's details, which cost a second start of the providers.
     pub details: Details,
     pub refresh: bool,
+    /// A lock to release first.
+    pub stale_lock: Option<String>,
     /// The stack as it is stored now.
     pub outputs: Option<Outputs>,
     pub unconverged: Option<Object>,
@@ -115,7 +117,7 @@ impl Environment {
         };
         let purpose = match (work.goal, leg) {
             (Goal::Remove, _) => Purpose::Destroy,
-            (Goal::Inspect, _) if run.job == Job::Drift => Purpose::Drift,
+            (Goal::Inspect, _) if !stored.is_some_and(crate::Stack::is_unchecked) => Purpose::Drift,
             (Goal::Inspect, _) | (_, Leg::Verifying) => Purpose::Converge,
             (Goal::Deploy | Goal::Recover, _) => Purpose::Deploy,
         };
@@ -140,6 +142,7 @@ impl Environment {
                 .collect(),
             plan: work.plan.clone(),
             refresh: !work.without_refresh,
+            stale_lock: work.stale_lock.clone(),
             details: details(run, outline, purpose),
             outputs: stored.and_then(|stack| stack.outputs.clone()),
             unconverged: stored.and_then(|stack| Some(stack.unconverged.as_ref()?.list.clone())),

@@ -62,14 +62,17 @@ impl Environment {
         }
         if let Some(retry) = &self.retry {
             let why = format!("its destroy has failed {} times", retry.failures);
-            let is_due = now >= retry.due_at(collection.first_retry);
+            let is_due = now >= retry.due_at(collection.first_retry) && !self.is_being_changed();
             return self.destroy_chore(Cause::Retry, why, retry.options.clone()).filter(|_| is_due);
         }
-        if let Some(newest) = self.superseder(groups) {
+        // An up that is not confirmed yet may make this one the newest again.
+        if let Some(newest) =
+            self.superseder(groups).filter(|_| self.runs.iter().all(|run| run.intent.is_none()))
+        {
             let why = format!("{newest} is newer in its group");
             return self.destroy_chore(Cause::Group, why, DestroyOptions::default());
         }
-        if self.runs.iter().any(|run| run.job != Job::Check && run.cause == Cause::Request) {
+        if self.runs.iter().any(|run| run.job != Job::Check) {
             return None;
         }
         if let Some(expiry) = self.lifetime.expires_at().filter(|expiry| now >= *expiry) {
@@ -115,6 +118,7 @@ impl Environment {
             collection.retention
         };
         self.stacks.is_empty()
+            && self.abandoned.values().flatten().all(|state| state.resources == 0)
             && self.runs.is_empty()
             && self.outbox.is_empty()
             && now >= self.updated_at + kept_for

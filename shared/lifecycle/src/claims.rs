@@ -11,12 +11,13 @@ use std::time::Duration;
 use protocol::{
     StackName,
     event::{EventData, EventType},
+    report::StackResult,
     status::Unaccounted,
 };
 
 use crate::{
     Action, Attempt, Environment, Hold, Holder, Message, Outcome, Role, Step, StepId, StepResult,
-    Stop, UNKNOWN_RESOURCES, run::Run,
+    run::Run,
 };
 
 impl Environment {
@@ -49,10 +50,20 @@ impl Environment {
     }
 
     pub(crate) fn claim(&mut self, id: StepId, holder: Holder) {
-        if let Some(step) = self.steps.get_mut(&id).filter(|step| step.hold == Hold::Queued) {
-            step.attempts += 1;
-            step.hold = Hold::Claimed(holder);
+        let Some(step) = self.steps.get(&id).filter(|step| step.hold == Hold::Queued).cloned()
+        else {
+            return;
+        };
+        // A read-only run takes no lock, so another run can remove the stack that it was to read.
+        let is_reader = self.run(step.run).is_some_and(|run| run.job.is_read_only());
+        if let Some(stack) =
+            step.stack.as_ref().filter(|_| is_reader && self.assignment(&step).is_none())
+        {
+            self.steps.remove(&id);
+            return self.with_run(step.run, |_, run| run.work(stack).end(StackResult::Skipped));
         }
+        self.steps
+            .insert(id, Step { attempts: step.attempts + 1, hold: Hold::Claimed(holder), ..step });
     }
 
     pub(crate) fn launch(&mut self, attempt: Attempt, limit: Duration) {
@@ -112,44 +123,53 @@ impl Environment {
         }
         let word = match result.outcome {
             Outcome::NeverStarted => return self.requeue(attempt),
+            Outcome::Vanished(journal) => {
+                return self.finish_unseen(
+                    attempt,
+                    journal,
+                    "its container was removed before its result was read",
+                );
+            }
             Outcome::Interrupted | Outcome::Killed => "cancelled",
-            Outcome::Failed(_) | Outcome::DataSourceFailed(_) | Outcome::Refused(_) => "failed",
+            Outcome::Failed(_)
+            | Outcome::DataSourceFailed(_)
+            | Outcome::Locked { .. }
+            | Outcome::Refused(_) => "failed",
             _ => "succeeded",
         };
         self.close(attempt, result, word);
     }
 
-    /// Whether it is time to stop waiting for proof that a launched step has ended.
-    pub fn is_overdue(step: &Step, now: protocol::Timestamp) -> bool {
-        matches!(step.hold, Hold::Launched { give_up_at, .. }
-            if now >= give_up_at || step.stop == Some(Stop::Assumed))
-    }
-
-    pub(crate) fn presume(&mut self, attempt: Attempt, mut unaccounted: Vec<Unaccounted>) {
-        let Some(step) = self.held_step(attempt).filter(|step| Self::is_overdue(step, self.now()))
-        else {
+    pub(crate) fn presume(&mut self, attempt: Attempt, journal: Vec<Unaccounted>) {
+        let Some(step) = self.held_step(attempt).filter(|step| step.is_overdue(self.now())) else {
             return;
         };
-        let error = format!(
-            "the {} step was not seen to end; its host is presumed lost",
-            step.action.name()
-        );
-        let mut result = StepResult::from(Outcome::Failed(error));
         if let Some(stack) = step.stack.clone().filter(|_| step.action.writes_state()) {
-            if unaccounted.is_empty() && step.action == Action::Apply {
-                unaccounted.push(Unaccounted { address: UNKNOWN_RESOURCES.into(), id: None });
-            }
-            result.unaccounted = Some(unaccounted).filter(|list| !list.is_empty());
-            self.lost.push((attempt, stack));
+            self.note_lost(attempt, stack);
+        }
+        self.finish_unseen(attempt, journal, "nobody saw it end, and it is presumed lost");
+    }
+
+    /// A journal stops when its worker does, so it is never the whole account.
+    fn finish_unseen(&mut self, attempt: Attempt, journal: Vec<Unaccounted>, why: &str) {
+        let Some(Step { action, stack, .. }) = self.held_step(attempt).cloned() else { return };
+        if let Some(stack) =
+            stack.and_then(|name| self.stacks.get_mut(&name)).filter(|_| action == Action::Apply)
+        {
+            stack.add_unaccounted(journal);
+            stack.note_unknown_resources();
         }
         self.note_presumption();
-        self.close(attempt, result, "lost");
+        self.close(
+            attempt,
+            Outcome::Failed(format!("the {} step: {why}", action.name())).into(),
+            "lost",
+        );
     }
 
     fn close(&mut self, attempt: Attempt, result: StepResult, word: &str) {
         let Some(step) = self.held_step(attempt).cloned() else { return };
         self.steps.remove(&step.id);
-        let is_fetched = matches!(result.outcome, Outcome::Fetched(_));
 
         self.with_run(step.run, |environment, run| {
             if step.is_launched() {
@@ -167,8 +187,5 @@ impl Environment {
                 None => environment.take_fetch_result(run, result.outcome),
             }
         });
-        if is_fetched {
-            self.source_arrived(step.run);
-        }
     }
 }

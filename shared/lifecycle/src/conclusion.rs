@@ -10,7 +10,7 @@ use protocol::{
 };
 
 use crate::{
-    Approval, DestroyOptions, Environment, HistoryEntry, Refused, Request,
+    Approval, Environment, HistoryEntry, Refused, Request, Settings,
     lifetime::Age,
     run::{Ending, Job, Phase, Run, Stage},
     teardown::Retry,
@@ -113,34 +113,38 @@ impl Environment {
             RunResult::Refused | RunResult::Superseded if !has_started => return,
             _ => Status::Failed,
         };
+        // A first up that never got its source must still expire, though it joins no group.
+        if let Some(intent) = run
+            .intent
+            .clone()
+            .filter(|_| self.stacks.is_empty() && self.lifetime.age != Age::Established)
+        {
+            self.lifetime.take_settings(Settings { group: None, ..intent.settings }, self.now());
+        }
         self.last_change = Some(run.id);
         self.last_change_request = run.request.clone();
         self.lifetime.ttl_from = self.now();
     }
 
     fn settle_teardown(&mut self, run: &Run, result: RunResult) {
-        let failures = self.retry.take().map_or(0, |retry| retry.failures);
-        if result == RunResult::Succeeded {
-            self.settled = Status::Destroyed;
-            self.approval = Approval::Auto;
-            self.drift = None;
-            return;
-        }
-        if self.lifetime.age == Age::Over && !self.is_tearing_down() {
-            self.lifetime.age = Age::Established;
-        }
-        if result == RunResult::Cancelled {
-            self.settled = Status::Cancelled;
-        } else if run.phase == Phase::Working || result == RunResult::Failed {
-            self.settled = Status::DestroyFailed;
-            self.last_change = Some(run.id);
-            // An approved plan allows one try, and an up that is queued has the last word.
-            let options = run.job.destroy_options().filter(|_| !self.is_being_changed());
-            self.retry = options.map(|options| Retry {
-                failures: failures + 1,
-                failed_at: self.now(),
-                options: DestroyOptions::clone(options),
-            });
+        // gc's next request rests on this run, and so is no repeat of one that this run overtook.
+        self.last_change = Some(run.id);
+        match result {
+            RunResult::Succeeded => {
+                self.settled = Status::Destroyed;
+                self.lifetime.age = Age::Over;
+                (self.approval, self.drift, self.retry) = (Approval::Auto, None, None);
+            }
+            RunResult::Cancelled => self.settled = Status::Cancelled,
+            RunResult::Refused if run.phase != Phase::Working => {}
+            _ => {
+                self.settled = Status::DestroyFailed;
+                let failures = self.retry.as_ref().map_or(0, |retry| retry.failures) + 1;
+                // An approved plan allows one try.
+                let options = run.job.destroy_options().cloned();
+                self.retry =
+                    options.map(|options| Retry { failures, failed_at: self.now(), options });
+            }
         }
     }
 

@@ -8,8 +8,8 @@ use protocol::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Approval, Attempt, Input, Lifetime, Outgoing, Stack, State, Step, StepId, order::Mark,
-    plans::Ticket, run::Run, teardown::Retry,
+    Approval, Attempt, Input, Lifetime, Outgoing, Stack, State, Step, StepId, lost::Lost,
+    order::Mark, plans::Ticket, run::Run, teardown::Retry,
 };
 
 /// All that ebb knows of one environment, less what is large.
@@ -44,7 +44,7 @@ pub struct Environment {
     pub(crate) tickets: Vec<Ticket>,
     pub(crate) retry: Option<Retry>,
     /// Attempts presumed to have ended, whose state may yet arrive.
-    pub(crate) lost: Vec<(Attempt, StackName)>,
+    pub(crate) lost: Vec<Lost>,
     pub(crate) steps_made: u64,
     pub(crate) messages_made: u64,
     pub(crate) states_saved: u64,
@@ -144,13 +144,19 @@ impl Environment {
         (step.attempt() == attempt && step.holder().is_some()).then_some(step)
     }
 
-    /// The stack of an attempt that was presumed to have ended.
-    pub fn lost_stack(&self, attempt: Attempt) -> Option<&StackName> {
-        self.lost.iter().find(|(lost, _)| *lost == attempt).map(|(_, stack)| stack)
+    /// Whether the record is older than an attempt that it must have granted. A deposed leader
+    /// of a cluster can serve such a one, and only a write would show it.
+    pub fn is_behind(&self, attempt: Attempt) -> bool {
+        let is_known =
+            self.steps.get(&attempt.step).is_none_or(|step| step.attempts >= attempt.number);
+        self.cursor > 0 && (attempt.step.0 > self.steps_made || !is_known)
     }
 
-    /// Whether a stored stack keeps its state at this address.
+    /// Whether a stack, stored or about to be, keeps its state at this address.
     pub fn uses_backend(&self, address: Digest) -> bool {
+        let mut incoming =
+            self.runs.iter().filter_map(Run::blueprint).flat_map(|source| source.stacks.values());
         self.stacks.values().any(|stack| stack.backend() == Some(address))
+            || incoming.any(|outline| outline.backend == Some(address))
     }
 }

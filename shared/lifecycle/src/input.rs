@@ -114,8 +114,13 @@ pub struct Refused {
 }
 
 impl Refused {
+    /// A reason can quote what was wrong, and must still fit in an event.
+    const LONGEST_REASON: usize = 4000;
+
     pub fn new(refusal: Refusal, reason: impl Into<String>) -> Self {
-        Self { refusal, reason: reason.into() }
+        let mut reason = reason.into();
+        reason.truncate(reason.floor_char_boundary(Self::LONGEST_REASON));
+        Self { refusal, reason }
     }
 }
 
@@ -140,7 +145,7 @@ pub struct StepResult {
     pub resources: Option<u32>,
     /// The addresses in the state that it left.
     pub in_state: BTreeSet<String>,
-    /// All that the stack now lacks an account of, where the step changed that.
+    /// What it began to create and left in no state. None where that is not known.
     pub unaccounted: Option<Vec<Unaccounted>>,
     pub note: Option<String>,
 }
@@ -158,6 +163,14 @@ pub enum Outcome {
     DataSourceFailed(String),
     /// The container was never started, so the step can be claimed again.
     NeverStarted,
+    /// The stack's own backend is locked, in the name of an attempt of this environment.
+    Locked {
+        id: String,
+        holder: Attempt,
+        error: String,
+    },
+    /// The container is gone. With what its journal has and its state does not.
+    Vanished(Vec<Unaccounted>),
     Interrupted,
     /// By a stop, by the end of the grace, or from outside.
     Killed,

@@ -6,12 +6,25 @@ use protocol::{Period, Timestamp};
 use serde::{Deserialize, Serialize};
 
 /// What a request changes. Whatever it leaves out stays as it is.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
     pub labels: BTreeMap<String, String>,
     pub ttl: Option<Period>,
     pub keep: Option<bool>,
     pub group: Option<String>,
+}
+
+impl Settings {
+    /// What two requests change, one after the other.
+    pub(crate) fn then(mut self, later: Self) -> Self {
+        self.labels.extend(later.labels);
+        Self {
+            labels: self.labels,
+            ttl: later.ttl.or(self.ttl),
+            keep: later.keep.or(self.keep),
+            group: later.group.or(self.group),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,7 +56,7 @@ pub(crate) enum Age {
     /// No manifest has been seen, so the first may set a TTL.
     Fresh,
     Established,
-    /// A destroy was accepted, so the next up starts with no settings.
+    /// It was destroyed, so the next up starts with no settings.
     Over,
 }
 
@@ -68,18 +81,21 @@ impl Lifetime {
         requested.or(stored).filter(|group| !group.is_empty()).map(str::to_owned)
     }
 
-    /// An up or apply was accepted.
-    pub(crate) fn renew(&mut self, settings: Settings, sequence: u64, now: Timestamp) {
+    /// An up, apply or extend was accepted, so whatever gc decided before it lapses.
+    pub(crate) fn renew(&mut self, sequence: u64, now: Timestamp) {
+        self.renewed_by = sequence;
+        self.ttl_from = now;
+    }
+
+    pub(crate) fn take_settings(&mut self, settings: Settings, now: Timestamp) {
         if self.age == Age::Over {
-            *self = Self::new(now);
+            *self = Self { renewed_by: self.renewed_by, ..Self::new(now) };
         }
         self.group = self.group_after(settings.group.as_deref());
         self.labels.extend(settings.labels);
         self.labels.retain(|_, value| !value.is_empty());
         self.ttl = settings.ttl.map(Ttl::Request).or(self.ttl);
         self.keep = settings.keep.unwrap_or(self.keep);
-        self.renewed_by = sequence;
-        self.ttl_from = now;
     }
 
     pub(crate) fn take_manifest_ttl(&mut self, ttl: Option<Period>) {
@@ -96,7 +112,8 @@ impl Lifetime {
 
     pub(crate) fn extend(&mut self, ttl: Option<Period>, sequence: u64, now: Timestamp) {
         let settings = Settings { ttl, keep: Some(ttl.is_none()), ..Settings::default() };
-        self.renew(settings, sequence, now);
+        self.take_settings(settings, now);
+        self.renew(sequence, now);
     }
 
     pub(crate) fn expires_at(&self) -> Option<Timestamp> {

@@ -39,6 +39,11 @@ impl Environment {
                 "it has state and no snapshot; bring it up first, or destroy it with --source",
             );
         }
+        let is_plain_destroy =
+            matches!(leg, Leg::Destroying | Leg::Cleaning) && run.stacks[name].plan.is_none();
+        if !run.job.is_read_only() && !is_plain_destroy {
+            self.overtake_lost_steps(name);
+        }
         run.work(name).stage = Stage::Running { leg, rest };
         self.proceed(run, name);
     }
@@ -133,7 +138,9 @@ impl Environment {
     fn must_wait(&self, run: &Run, name: &StackName) -> bool {
         let work = &run.stacks[name];
         let pending = work.plan.as_ref().and_then(|plan| plan.pending.as_ref());
-        let is_gated = pending.is_some_and(|pending| match run.gate {
+        // Only `converge: require` applies twice, and it does so under the usual approval.
+        let gate = if work.applies > 0 { self.approval } else { run.gate };
+        let is_gated = pending.is_some_and(|pending| match gate {
             Approval::Auto => false,
             Approval::Destructive => pending.changes.destroy > 0,
             Approval::Manual => true,

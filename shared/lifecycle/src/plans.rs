@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Blueprint, Environment, Findings, HistoryEntry, Object, Outputs, Refused,
-    run::{Goal, Job, Run, Stage, Work},
+    run::{Goal, Job, Phase, Run, Stage, Work},
 };
 
 /// Tickets that a record keeps. Stale ones stay for a while so that a refusal can say why.
@@ -84,9 +84,13 @@ impl SavedPlan {
     pub(crate) fn approved_work(&self) -> BTreeMap<StackName, Work> {
         let approve = |work: &Work| match work.stage {
             // A removal that was never planned has not been approved.
-            Stage::Held if work.plan.is_some() => {
-                Some(Work { stage: Stage::Approved, changes: Changes::default(), ..work.clone() })
-            }
+            Stage::Held if work.plan.is_some() => Some(Work {
+                stage: Stage::Approved,
+                changes: Changes::default(),
+                is_replanned: false,
+                note: None,
+                ..work.clone()
+            }),
             Stage::Held | Stage::Waiting => Some(Work::new(work.goal)),
             _ if work.goal == Goal::Remove => None,
             _ => Some(Work { stage: Stage::Ended(StackResult::Skipped), ..Work::new(work.goal) }),
@@ -186,15 +190,20 @@ impl Environment {
         self.outdate(|ticket| ticket.plan == *plan, |_| false, "it has been applied");
     }
 
-    /// Makes every saved plan stale, and all that read-only runs in progress have seen.
+    /// Makes every saved plan stale, and every plan that an earlier request has yet to save.
     pub(crate) fn outdate_plans(&mut self, why: &str) {
-        self.outdate(|_| true, Job::is_read_only, why);
+        self.outdate(|_| true, |_| true, why);
+    }
+
+    /// A run that has not started will see the change, and the run that makes it has.
+    pub(crate) fn outdate_by_change(&mut self, why: &str) {
+        self.outdate(|_| true, |run| run.job.is_read_only() && run.phase == Phase::Working, why);
     }
 
     pub(crate) fn outdate_plans_for(&mut self, key: Option<&str>) {
         self.outdate(
             |ticket| ticket.change.as_deref() == key && ticket.reserved_by.is_none(),
-            |job| matches!(job, Job::Plan { change, .. } if change.as_deref() == key),
+            |run| matches!(&run.job, Job::Plan { change, .. } if change.as_deref() == key),
             "a newer plan was accepted",
         );
     }
@@ -202,13 +211,13 @@ impl Environment {
     fn outdate(
         &mut self,
         tickets: impl Fn(&Ticket) -> bool,
-        jobs: impl Fn(&Job) -> bool,
+        runs: impl Fn(&Run) -> bool,
         why: &str,
     ) {
         for ticket in self.tickets.iter_mut().filter(|ticket| tickets(ticket)) {
             ticket.stale.get_or_insert_with(|| why.to_owned());
         }
-        for run in self.runs.iter_mut().filter(|run| jobs(&run.job)) {
+        for run in self.runs.iter_mut().filter(|run| runs(run)) {
             run.outdated.get_or_insert_with(|| why.to_owned());
         }
     }

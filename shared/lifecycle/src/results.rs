@@ -1,7 +1,7 @@
 //! What the start and the end of a step mean for its stack and its run.
 
 use protocol::{
-    RunId, StackName,
+    StackName,
     event::{EventData, EventType},
     report::StackResult,
 };
@@ -21,7 +21,7 @@ impl Environment {
         }
         if action.writes_state() {
             // Marked now, since a stack's own backend tells nobody when it is written.
-            self.outdate_plans(&format!("run {} changed the stack {name}", run.id));
+            self.outdate_by_change(&format!("run {} changed the stack {name}", run.id));
             if let Some(stack) = self.stacks.get_mut(name) {
                 stack.condition = Condition::Partial;
             }
@@ -38,18 +38,6 @@ impl Environment {
         run.ending.get_or_insert(ending);
     }
 
-    pub(crate) fn source_arrived(&mut self, id: RunId) {
-        let Some(run) =
-            self.run(id).filter(|run| matches!(run.job, Job::Up(_)) && run.ending.is_none())
-        else {
-            return;
-        };
-        match self.check_start(run) {
-            Ok(()) => self.up_is_ready(id),
-            Err(refused) => self.with_run(id, |_, run| run.ending = Some(Ending::Refused(refused))),
-        }
-    }
-
     pub(crate) fn take_result(
         &mut self,
         run: &mut Run,
@@ -58,7 +46,7 @@ impl Environment {
         result: StepResult,
     ) {
         if action.writes_state() {
-            self.outdate_plans(&format!("run {} changed the stack {name}", run.id));
+            self.outdate_by_change(&format!("run {} changed the stack {name}", run.id));
         }
         self.keep_leavings(run, name, action, &result);
 
@@ -76,7 +64,7 @@ impl Environment {
             Outcome::Waiting => run.work(name).stage = Stage::Waiting,
             Outcome::Outdated => {
                 let work = run.work(name);
-                (work.plan, work.workspace) = (None, None);
+                (work.plan, work.workspace, work.is_replanned) = (None, None, true);
                 work.note =
                     Some("planned again: an upstream output is not what was planned".into());
                 self.begin(run, name, Leg::Planning);
@@ -89,22 +77,28 @@ impl Environment {
             Outcome::Killed => {
                 run.work(name).fail(format!("the {} step was killed", action.name()))
             }
-            Outcome::Interrupted | Outcome::NeverStarted => {
+            Outcome::Interrupted | Outcome::NeverStarted | Outcome::Vanished(_) => {
                 run.work(name).fail("the step was interrupted from outside ebb");
             }
             Outcome::DataSourceFailed(_)
                 if run.stacks[name].goal == Goal::Remove && !run.stacks[name].without_refresh =>
             {
-                let work = run.work(name);
-                work.without_refresh = true;
-                work.note = Some(
-                    "tried again without refresh, since a data source could not be read".into(),
+                run.work(name).without_refresh = true;
+                self.try_again(
+                    run,
+                    name,
+                    action,
+                    "tried again without refresh, since a data source could not be read",
                 );
-                if let Stage::Running { rest, .. } = &mut work.stage {
-                    rest.push_front(action);
-                }
-                self.proceed(run, name);
             }
+            // The engine did nothing without the lock, so a saved plan is still unapplied.
+            Outcome::Locked { id, holder, .. }
+                if self.was_seen_to_end(holder) && run.stacks[name].stale_lock.is_none() =>
+            {
+                run.work(name).stale_lock = Some(id);
+                self.try_again(run, name, action, "released the lock that a dead step had left");
+            }
+            Outcome::Locked { error, .. } => run.work(name).fail(error),
             Outcome::Failed(error) | Outcome::DataSourceFailed(error)
                 if action == Action::Plan && self.awaits_unread_upstream(run, name) =>
             {
@@ -123,6 +117,15 @@ impl Environment {
                 }
             }
         }
+    }
+
+    fn try_again(&mut self, run: &mut Run, name: &StackName, action: Action, note: &str) {
+        let work = run.work(name);
+        work.note = Some(note.to_owned());
+        if let Stage::Running { rest, .. } = &mut work.stage {
+            rest.push_front(action);
+        }
+        self.proceed(run, name);
     }
 
     fn fail(&mut self, run: &mut Run, name: &StackName, error: String) {
@@ -158,9 +161,7 @@ impl Environment {
             stack.resources = result.resources.unwrap_or(stack.resources);
             stack.outputs = result.outputs.clone().or(stack.outputs.take());
             stack.unaccounted.retain(|resource| !result.in_state.contains(&resource.address));
-            if let Some(unaccounted) = &result.unaccounted {
-                stack.unaccounted = unaccounted.clone();
-            }
+            stack.add_unaccounted(result.unaccounted.iter().flatten().cloned());
         }
     }
 
@@ -200,10 +201,16 @@ impl Environment {
         }
     }
 
+    /// A drift run that a convergence check has yielded to makes that check in its place.
     pub(crate) fn record_inspection(&mut self, run: &mut Run, name: &StackName) {
+        let is_check = self.stacks.get(name).is_some_and(crate::Stack::is_unchecked);
         let work = run.work(name);
         let findings = work.plan.as_ref().and_then(|plan| plan.findings.clone());
-        work.end(if findings.is_some() { StackResult::Planned } else { StackResult::Unchanged });
+        work.end(if findings.is_some() && !is_check {
+            StackResult::Planned
+        } else {
+            StackResult::Unchanged
+        });
         if run.outdated.is_some() {
             run.work(name).note = Some("not recorded: the environment changed meanwhile".into());
             return;
@@ -211,7 +218,7 @@ impl Environment {
 
         self.mark_checked(name);
         let Some(stack) = self.stacks.get_mut(name) else { return };
-        if run.job == Job::Check {
+        if is_check {
             stack.unconverged = findings.clone();
             self.announce(EventType::Unconverged, name, findings, self.last_run_data());
         } else {

@@ -9,7 +9,7 @@ use protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Approval, Blueprint, Object, Plan, Refused, Source};
+use crate::{Action, Approval, Blueprint, Object, Plan, Refused, Source, push::Intent};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Run {
@@ -19,13 +19,15 @@ pub(crate) struct Run {
     pub requested_at: Timestamp,
     pub job: Job,
     pub source: Option<Source>,
+    /// What an up is to change once it is confirmed.
+    pub intent: Option<Intent>,
     pub phase: Phase,
     /// Which plans wait for a person.
     pub gate: Approval,
     pub stacks: BTreeMap<StackName, Work>,
     /// Set once the run is to start nothing more.
     pub ending: Option<Ending>,
-    /// Why what a read-only run has seen no longer holds.
+    /// Why what the run has seen no longer holds, so that a plan that it saves is stale.
     pub outdated: Option<String>,
 }
 
@@ -101,6 +103,10 @@ pub(crate) struct Work {
     pub applies: u8,
     /// Set once a data source has stood in the way of a destroy.
     pub without_refresh: bool,
+    /// The id of a lock that a dead step left in the stack's own backend.
+    pub stale_lock: Option<String>,
+    /// Its dependents were planned on a plan that it no longer has.
+    pub is_replanned: bool,
     /// What this run has changed so far.
     pub changes: Changes,
     pub error: Option<String>,
@@ -190,6 +196,7 @@ impl Run {
             requested_at: now,
             job,
             source: None,
+            intent: None,
             phase: Phase::Queued,
             gate: Approval::Auto,
             stacks: BTreeMap::new(),
@@ -223,6 +230,8 @@ impl Work {
             plan: None,
             applies: 0,
             without_refresh: false,
+            stale_lock: None,
+            is_replanned: false,
             changes: Changes::default(),
             error: None,
             note: None,

@@ -5,13 +5,13 @@ use protocol::{Digest, RunId, StackName, report::StackResult};
 use crate::{
     Action, Approval, Blueprint, Environment, Refused, Role, Source,
     run::{Ending, Goal, Job, Leg, Phase, Run, Stage, Work},
-    stack::Condition,
 };
 
 impl Environment {
     pub(crate) fn advance(&mut self) {
         loop {
             self.start_check_if_owed();
+            self.confirm_up();
             self.advance_handshake();
             let ids: Vec<_> = self.runs.iter().map(|run| run.id).collect();
             // The end of one run can let another start.
@@ -99,7 +99,7 @@ impl Environment {
             }
             (Job::Up(_) | Job::Plan { .. } | Job::Destroy(_), _) => each(Goal::Remove, |_| true),
             (Job::Drift, _) => each(Goal::Inspect, |_| true),
-            (Job::Check, _) => each(Goal::Inspect, |stack| stack.condition == Condition::Unchecked),
+            (Job::Check, _) => each(Goal::Inspect, crate::Stack::is_unchecked),
             (Job::Recover, _) => each(Goal::Recover, |stack| !stack.unaccounted.is_empty()),
             (Job::Apply { .. }, _) => std::mem::take(&mut run.stacks),
         };
@@ -125,7 +125,7 @@ impl Environment {
     }
 
     fn start_check_if_owed(&mut self) {
-        let is_owed = self.stacks.values().any(|stack| stack.condition == Condition::Unchecked);
+        let is_owed = self.stacks.values().any(crate::Stack::is_unchecked);
         if is_owed && self.runs.is_empty() && self.retry.is_none() {
             let seed = format!(
                 "{}/{}",
@@ -188,6 +188,9 @@ impl Environment {
         } else if let Some(error) = error {
             run.work(name).fail(error);
         } else if run.stacks[name].stage == Stage::Pending {
+            self.begin(run, name, Leg::Planning);
+        } else if upstream().any(|work| work.is_replanned || work.applies > 1) {
+            *run.work(name) = Work { is_replanned: true, ..Work::new(Goal::Deploy) };
             self.begin(run, name, Leg::Planning);
         } else if upstream().all(Work::is_settled) {
             self.carry_out_plan(run, name);

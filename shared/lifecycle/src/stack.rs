@@ -74,6 +74,10 @@ impl Stack {
         self.snapshot.as_ref()?.outline.backend
     }
 
+    pub(crate) fn is_unchecked(&self) -> bool {
+        self.condition == Condition::Unchecked
+    }
+
     pub(crate) fn is_applied(&self) -> bool {
         matches!(self.condition, Condition::Applied | Condition::Unchecked)
     }

@@ -1,20 +1,14 @@
-//! Who may read and write a stack's state, and what is in no state at all.
+//! Who may read and write a stack's state.
 //!
 //! There is no lock to take or leave behind: the right to write belongs to a launched attempt and
 //! ends with it.
 
 use std::collections::BTreeSet;
 
-use protocol::{EnvironmentName, StackName, Timestamp, report::Refusal, status::Status};
+use protocol::{StackName, Timestamp, report::Refusal, status::Status};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Attempt, Environment, HistoryEntry, Object, Outputs, Refused, Stack, StepResult,
-    stack::Condition,
-};
-
-/// The address that stands for whatever a lost apply may have created unseen.
-pub const UNKNOWN_RESOURCES: &str = "*";
+use crate::{Attempt, Environment, HistoryEntry, Object, Outputs, Refused, stack::Condition};
 
 /// One version of a managed state.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,7 +26,7 @@ pub struct StateVersion {
     /// Counts up within an environment.
     pub version: u64,
     pub saved_at: Timestamp,
-    /// `apply`, `destroy`, `import`, `late` or `push`.
+    /// `apply`, `destroy`, `import`, `push`, `late` or `unreadable`.
     pub saved_by: String,
     pub state: State,
 }
@@ -40,6 +34,8 @@ pub struct StateVersion {
 #[derive(Clone, Debug)]
 pub enum Writer {
     Step(Attempt),
+    /// A step whose state ebb cannot read. It is kept as a version, and is never the current one.
+    Unreadable(Attempt),
     /// A person, with the outputs that the pushed state holds.
     Push(Outputs),
 }
@@ -52,17 +48,6 @@ pub enum Access {
     /// A lost attempt may write, but not while its successor does.
     Later,
     Denied,
-}
-
-impl Stack {
-    pub(crate) fn unaccounted_error(&self, environment: &EnvironmentName) -> Option<String> {
-        let first = &self.unaccounted.first()?.address;
-        Some(format!(
-            "a step ended without saving its state, and {} resources are unaccounted for, such as \
-             {first}; run `ebb recover {environment}`",
-            self.unaccounted.len()
-        ))
-    }
 }
 
 impl Environment {
@@ -108,32 +93,36 @@ impl Environment {
         state: State,
         addresses: &BTreeSet<String>,
     ) {
-        let saved_by = match &writer {
-            Writer::Push(_) if self.check_push(name).is_ok() => "push",
-            Writer::Step(attempt) if self.access(*attempt) == Access::Write(name.clone()) => {
-                self.held_step(*attempt).map_or("late", |step| step.action.name())
-            }
+        let may_write = |attempt| self.access(attempt) == Access::Write(name.clone());
+        let (saved_by, is_current) = match writer {
+            Writer::Push(_) if self.check_push(name).is_ok() => ("push", true),
+            Writer::Unreadable(attempt) if may_write(attempt) => ("unreadable", false),
+            Writer::Step(attempt) if may_write(attempt) => match self.held_step(attempt) {
+                Some(step) => (step.action.name(), true),
+                None => ("late", !self.is_overtaken(attempt)),
+            },
             _ => return,
         };
         let stack = self.stacks.entry(name.clone()).or_default();
-        if stack.state.as_ref() == Some(&state) {
+        if !is_current {
+            stack.note_unknown_resources();
+        } else if stack.state.as_ref() == Some(&state) {
             return;
+        } else {
+            stack.state = Some(state.clone());
+            stack.resources = state.resources;
+            stack.condition = Condition::Partial;
+            stack.unaccounted.retain(|resource| !addresses.contains(&resource.address));
         }
-        stack.state = Some(state.clone());
-        stack.resources = state.resources;
-        stack.condition = Condition::Partial;
-        stack.unaccounted.retain(|resource| {
-            let has_arrived = saved_by == "late" && resource.address == UNKNOWN_RESOURCES;
-            !has_arrived && !addresses.contains(&resource.address)
-        });
         if let Writer::Push(outputs) = writer {
             stack.outputs = Some(outputs);
+            self.overtake_lost_steps(name);
         }
 
         if self.settled == Status::Destroyed && !self.is_being_changed() {
             self.settled = if saved_by == "push" { Status::New } else { Status::DestroyFailed };
         }
-        self.outdate_plans(&format!("the state of {name} changed"));
+        self.outdate_by_change(&format!("the state of {name} changed"));
         self.states_saved += 1;
         self.remember(HistoryEntry::State(StateVersion {
             stack: name.clone(),
@@ -143,39 +132,4 @@ impl Environment {
             state,
         }));
     }
-
-    /// The container of a presumed attempt was seen exited after all.
-    pub(crate) fn lost_step_ended(&mut self, attempt: Attempt, result: StepResult) {
-        let name = self.lost_stack(attempt).cloned();
-        self.lost.retain(|(lost, _)| *lost != attempt);
-        let Some(stack) = name.and_then(|name| self.stacks.get_mut(&name)) else { return };
-        stack.unaccounted = result.unaccounted.unwrap_or_default();
-    }
-
-    pub(crate) fn check_forget(&self, addresses: &[String]) -> Result<(), Refused> {
-        for address in addresses {
-            let stacks = self.stacks.iter().filter(|(name, stack)| {
-                stack.unaccounted.iter().any(|resource| names(address, name, &resource.address))
-            });
-            let reason = match stacks.count() {
-                1 => continue,
-                0 => format!("{address} is not unaccounted for in {}", self.name),
-                _ => format!("{address} is in more than one stack; write it as STACK:{address}"),
-            };
-            return Err(Refused::new(Refusal::Invalid, reason));
-        }
-        Ok(())
-    }
-
-    pub(crate) fn forget(&mut self, addresses: &[String]) {
-        for (name, stack) in &mut self.stacks {
-            stack.unaccounted.retain(|resource| {
-                !addresses.iter().any(|text| names(text, name, &resource.address))
-            });
-        }
-    }
-}
-
-fn names(text: &str, stack: &StackName, address: &str) -> bool {
-    text == address || text == format!("{stack}:{address}")
 }

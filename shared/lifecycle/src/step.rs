@@ -57,6 +57,11 @@ impl Step {
         }
     }
 
+    /// Whether it is time to stop waiting for proof that it has ended.
+    pub fn is_overdue(&self, now: Timestamp) -> bool {
+        matches!(self.hold, Hold::Launched { give_up_at, .. } if now >= give_up_at || self.stop == Some(Stop::Assumed))
+    }
+
     pub fn is_launched(&self) -> bool {
         matches!(self.hold, Hold::Launched { .. })
     }

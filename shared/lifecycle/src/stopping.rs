@@ -11,11 +11,15 @@ use crate::{
 };
 
 impl Environment {
-    /// Stops every run, and gives the one that mattered most.
+    /// Stops the runs that change the environment or, if there is none, those that read it.
     pub(crate) fn cancel(&mut self) -> Option<RunId> {
         let requested = self.runs.iter().rfind(|run| run.job != Job::Check);
         let stopped = self.owner().or(requested).map(|run| run.id);
-        self.stop_runs(|_| true, &Ending::Cancelled("a cancel was accepted".into()));
+        let spares_readers = self.is_being_changed();
+        self.stop_runs(
+            |run| !(spares_readers && run.job.is_read_only()),
+            &Ending::Cancelled("a cancel was accepted".into()),
+        );
         self.retry = None;
         if self.settled == Status::AwaitingApproval {
             self.outdate_plans("a cancel was accepted");

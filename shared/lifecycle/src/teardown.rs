@@ -48,7 +48,9 @@ impl Environment {
         decided_on: Option<Basis>,
     ) -> Result<(), Refused> {
         if let Some(basis) = decided_on
-            && (basis.sequence != self.lifetime.renewed_by || self.lifetime.age == Age::Over)
+            && (basis.sequence != self.lifetime.renewed_by
+                || self.lifetime.age == Age::Over
+                || self.is_tearing_down())
         {
             let reason =
                 format!("it was decided on run {}, and a request has come since", basis.run);
@@ -71,7 +73,6 @@ impl Environment {
         if assume_stopped {
             self.assume_stopped();
         }
-        self.lifetime.age = Age::Over;
         self.enqueue(run);
     }
 

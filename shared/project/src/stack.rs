@@ -314,7 +314,7 @@ impl Reader<'_> {
         is_top: bool,
     ) -> Result<bool> {
         let declared = &stack.module.variables;
-        if declared.contains_key(variable.as_str()) || stack.is_open_ended() {
+        if declared.contains_key(variable.as_str()) || (stack.is_open_ended() && !is_top) {
             return Ok(true);
         }
         if is_top {

@@ -54,7 +54,9 @@ impl Project {
         let mut is_taken = false;
         for (stack_name, stack) in &mut self.stacks {
             let declared = stack.settings.declared.get(name).copied();
-            let Some(variable) = declared.or(stack.is_open_ended().then(Variable::default)) else {
+            // In a module that does not parse, the engine has the better message.
+            let Some(variable) = declared.or(stack.module.has_errors.then(Variable::default))
+            else {
                 continue;
             };
             ensure!(

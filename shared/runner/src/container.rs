@@ -22,6 +22,7 @@ const PROCESS_LIMIT: i64 = 8192;
 pub struct Spec {
     /// Unique within the installation. A name is a lock on one engine.
     pub name: String,
+    pub hostname: String,
     pub image: String,
     pub labels: BTreeMap<String, String>,
     pub network: Option<String>,
@@ -82,6 +83,7 @@ impl Runner {
         };
         let body = ContainerCreateBody {
             image: Some(spec.image),
+            hostname: Some(spec.hostname),
             entrypoint: Some(vec!["sh".into(), "/ebb/in/supervisor.sh".into()]),
             cmd: Some(vec![seconds(spec.timeout), seconds(spec.grace)]),
             labels: Some(

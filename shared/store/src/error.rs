@@ -3,13 +3,13 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "cannot connect to NATS at {servers}: {cause}\n  hint: check EBB_NATS_URL, and that the broker runs"
+        "cannot connect to NATS at {servers}: {cause}\n  hint: check that the broker runs, the address and password in EBB_NATS_URL, and EBB_NATS_CA"
     )]
     Connect { servers: String, cause: String },
     #[error("the broker does not answer: {0}\n  hint: a refused permission looks the same")]
     Unavailable(String),
     #[error(
-        "the broker has no ebb streams\n  hint: run `ebb setup`, or check the broker's encryption key if it had them"
+        "the broker has no ebb streams\n  hint: if it once had them, check its encryption key and do not set up again; if it is new, run `ebb setup`"
     )]
     NotSetUp,
     #[error("the JetStream store is full: {0}\n  hint: raise its limit, or shorten EBB_RETENTION")]

@@ -1,6 +1,6 @@
 //! What a step says while it runs: its log, and its journal of what it is creating.
 
-use lifecycle::Attempt;
+use lifecycle::{Attempt, Environment, Step};
 use protocol::{EnvironmentName, RunId, StackName, log::LogBatch, status::Unaccounted};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -17,6 +17,15 @@ pub struct LogName {
 }
 
 impl LogName {
+    pub fn of(environment: &Environment, step: &Step) -> Self {
+        Self {
+            environment: environment.name.clone(),
+            run: step.run,
+            stack: step.stack.clone(),
+            attempt: step.attempt(),
+        }
+    }
+
     fn subject(&self) -> String {
         let Self { environment, run, attempt, .. } = self;
         let stack = self.stack.as_ref().map_or("ebb", StackName::as_str);

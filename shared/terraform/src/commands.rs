@@ -83,11 +83,18 @@ impl Commands<'_> {
                 format!("{found}{init} {config} || exit 1\n")
             }
             None => format!(
-                "{found}printf 'terraform {{\\n  backend \"http\" {{}}\\n}}\\n' >{BACKEND_OVERRIDE} || exit 1\n\
+                "{found}[ -z \"$TF_ENCRYPTION\" ] || {{\n\
+                 echo 'Error: TF_ENCRYPTION is set, and ebb cannot manage encrypted state; use `state: own`'; exit 1; }}\n\
+                 printf 'terraform {{\\n  backend \"http\" {{}}\\n}}\\n' >{BACKEND_OVERRIDE} || exit 1\n\
                  {init} || exit 1\n{}",
                 include_str!("check-backend.sh")
             ),
         }
+    }
+
+    /// The backend releases the lock only if it still has this id.
+    pub fn unlock(&self, id: &str) -> String {
+        format!("run {} force-unlock -force -no-color -- {}\n", self.engine, quote(id))
     }
 
     /// Stops before the plan if a backend that ebb has never used already holds resources.

@@ -182,7 +182,7 @@ impl Transcript {
             if let Some((file, rest)) = place.filter(|_| !error.contains('\n')) {
                 let number = rest.split([',', ':']).next().unwrap_or(rest);
                 *error += &format!(" ({})", locate(&self.folder, file, number));
-            } else if !line.starts_with(' ') && !line.is_empty() {
+            } else if !line.is_empty() && (!line.starts_with(' ') || error.contains("Lock Info:")) {
                 *error += &format!("\n  {}", shorten(line, ERROR_BUDGET / 2));
             }
         }
@@ -195,6 +195,17 @@ impl Transcript {
     /// The engine's errors, each once.
     pub fn errors(&self) -> Option<String> {
         (!self.errors.is_empty()).then(|| shorten(&self.errors.join("\n"), ERROR_BUDGET))
+    }
+
+    /// The id of the lock that kept the engine from starting, and the host name of its holder.
+    pub fn blocking_lock(&self) -> Option<(&str, &str)> {
+        let error = self
+            .errors
+            .iter()
+            .find(|error| error.contains("acquiring the state lock") && !self.summary.has_begun)?;
+        let field =
+            |name| error.lines().find_map(|line| line.trim().strip_prefix(name)).map(str::trim);
+        Some((field("ID:")?, field("Who:")?.rsplit('@').next()?))
     }
 
     pub fn only_data_sources_failed(&self) -> bool {

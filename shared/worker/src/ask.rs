@@ -14,9 +14,6 @@ use uuid::Uuid;
 
 use crate::{Worker, is_transient, source::Origin};
 
-/// Bytes of a refusal's reason, which can quote what was wrong.
-const REASON_BUDGET: usize = 4000;
-
 /// Read apart from the rest, so that even a refusal can name its request.
 #[derive(Deserialize)]
 pub(crate) struct Identified {
@@ -46,10 +43,7 @@ fn check_short<'a>(what: &str, texts: impl IntoIterator<Item = &'a String>) -> R
 }
 
 pub(crate) fn refusal_of(error: anyhow::Error) -> Refused {
-    error.downcast().unwrap_or_else(|error| {
-        let reason = format!("{error:#}");
-        Refused::new(Refusal::Invalid, &reason[..reason.floor_char_boundary(REASON_BUDGET)])
-    })
+    error.downcast().unwrap_or_else(|error| Refused::new(Refusal::Invalid, format!("{error:#}")))
 }
 
 impl Worker {

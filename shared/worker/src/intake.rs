@@ -48,7 +48,8 @@ impl Worker {
                     request: delivery
                         .body::<crate::ask::Identified>()
                         .ok()
-                        .and_then(|body| body.id),
+                        .and_then(|body| body.id)
+                        .filter(|id| id.len() <= protocol::limits::SHORT_TEXT),
                     reason: Some(format!("the subject must be ebb.request.VERB.ENV, and {error}")),
                     refusal: Some(Refusal::Invalid),
                     ..EventData::default()

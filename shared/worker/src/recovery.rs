@@ -11,13 +11,16 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
-use lifecycle::{Attempt, Environment, Holder, Input, Step, Stop};
+use lifecycle::{Attempt, Environment, Hold, Holder, Input, Step, Stop};
 use protocol::{EnvironmentName, Timestamp};
 use runner::Container;
 use store::LogName;
 use tracing::Instrument;
 
 use crate::{Attendance, Worker, step::Labels};
+
+/// What a live holder is given to collect a result, after the step itself must have ended.
+const COLLECTION_TIME: Duration = Duration::from_secs(10 * 60);
 
 impl Worker {
     /// Watches this Docker engine for containers that no live worker attends to.
@@ -66,6 +69,7 @@ impl Worker {
             Some(environment) if environment.lost_stack(attempt).is_some() => {
                 self.spawn_heir(attendance, attempt)
             }
+            Some(environment) if environment.is_behind(attempt) => {}
             // Its result is stored, or nobody will ask for it.
             _ => container.remove().await?,
         }
@@ -76,7 +80,9 @@ impl Worker {
     pub async fn look_after(&self, environment: &Environment) -> Result<()> {
         for step in environment.steps.values() {
             let Some(holder) = step.holder() else { continue };
-            if step.stop == Some(Stop::Assumed) {
+            // A holder can be alive and never get to its container, as when its engine is gone.
+            let is_hopeless = matches!(step.hold, Hold::Launched { give_up_at, .. } if Timestamp::now() >= give_up_at + COLLECTION_TIME);
+            if is_hopeless || step.stop == Some(Stop::Assumed) {
                 self.presume(environment, step).await?;
             } else if let Some(attendance) = self.attend(&environment.name, step.id)
                 && (*holder == self.holder || !self.store.is_live(&holder.worker).await?)
@@ -111,7 +117,7 @@ impl Worker {
         }
         let environment = self.store.decide(name, Input::Release { attempt, from }).await?;
         match environment.held_step(attempt) {
-            Some(step) if Environment::is_overdue(step, Timestamp::now()) => {
+            Some(step) if step.is_overdue(Timestamp::now()) => {
                 self.presume(&environment, step).await
             }
             _ => Ok(()),
@@ -144,13 +150,7 @@ impl Worker {
         environment: &Environment,
         step: &Step,
     ) -> Result<Vec<protocol::status::Unaccounted>> {
-        let log = LogName {
-            environment: environment.name.clone(),
-            run: step.run,
-            stack: step.stack.clone(),
-            attempt: step.attempt(),
-        };
-        let journal = self.store.journal(&log).await?;
+        let journal = self.store.journal(&LogName::of(environment, step)).await?;
         let Some(stack) = step.stack.as_ref().filter(|_| !journal.is_empty()) else {
             return Ok(journal);
         };

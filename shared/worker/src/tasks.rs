@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use lifecycle::{Hold, Input, Role};
+use lifecycle::{Attempt, Hold, Input, Role};
 use store::{Delivery, Task};
 use tokio::sync::Semaphore;
 
@@ -42,7 +42,9 @@ impl Worker {
         let Some(attendance) = self.attend(&task.environment, task.step) else { return Ok(false) };
         let claim = Input::Claim { step: task.step, holder: self.holder.clone() };
         let environment = self.store.decide(&task.environment, claim).await?;
-        let Some(step) = environment.steps.get(&task.step) else { return Ok(true) };
+        let Some(step) = environment.steps.get(&task.step) else {
+            return Ok(!environment.is_behind(Attempt { step: task.step, number: 0 }));
+        };
 
         if step.hold == Hold::Claimed(self.holder.clone()) {
             let after = self.run_step(&environment, step).await?;

@@ -1,7 +1,7 @@
 //! The test cloud: an HTTP server that stacks call, and that tests judge by.
 //!
 //! `/create/ENV/STACK` and `/destroy/ENV/STACK` make and remove a thing. `/data/KEY` holds what is
-//! posted to it, and so is also a state backend. A test can hold or fail any path.
+//! posted to it, and with `/lock/KEY` is also a state backend. A test can hold or fail any path.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,6 +9,7 @@ use std::{
     net::{TcpListener, TcpStream},
     sync::{Arc, Condvar, Mutex, MutexGuard},
     thread,
+    time::SystemTime,
 };
 
 use super::wait_until;
@@ -23,6 +24,7 @@ pub struct Cloud {
 struct State {
     arrived: Vec<String>,
     journal: Vec<String>,
+    last_call: BTreeMap<String, SystemTime>,
     held: BTreeSet<String>,
     failing: BTreeSet<String>,
     data: BTreeMap<String, String>,
@@ -97,11 +99,20 @@ impl Cloud {
             return (500, String::new());
         }
         state.journal.push(path.to_owned());
+        state.last_call.insert(path.to_owned(), SystemTime::now());
         match (path.split_once('/'), method) {
             (Some(("data", key)), "POST") => drop(state.data.insert(key.to_owned(), body)),
             (Some(("data", key)), _) => {
-                return state.data.get(key).map_or((404, String::new()), |data| (200, data.clone()));
+                return state
+                    .data
+                    .get(key)
+                    .map_or((404, String::new()), |data| (200, data.clone()));
             }
+            (Some(("lock", _)), "LOCK") if state.data.contains_key(path) => {
+                return (423, state.data[path].clone());
+            }
+            (Some(("lock", _)), "LOCK") => drop(state.data.insert(path.to_owned(), body)),
+            (Some(("lock", _)), _) => drop(state.data.remove(path)),
             // Enough of a registry to be shown credentials.
             (Some(("v2", _)), _) => {
                 return (if authorization.is_some() { 404 } else { 401 }, String::new());
@@ -119,15 +130,24 @@ impl Cloud {
         self.state().failing.insert(path.to_owned());
     }
 
-    pub fn allow(&self, path: &str) {
+    pub fn release(&self, path: &str) {
         self.state().held.remove(path);
-        self.state().failing.remove(path);
         self.shared.1.notify_all();
+    }
+
+    /// Neither holds nor fails the path any more.
+    pub fn allow(&self, path: &str) {
+        self.state().failing.remove(path);
+        self.release(path);
     }
 
     /// How often a path was called, whatever came of it.
     pub fn calls(&self, path: &str) -> usize {
         self.state().arrived.iter().filter(|arrived| *arrived == path).count()
+    }
+
+    pub fn last_call(&self, path: &str) -> Option<SystemTime> {
+        self.state().last_call.get(path).copied()
     }
 
     #[track_caller]

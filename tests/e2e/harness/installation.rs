@@ -1,6 +1,6 @@
 //! A whole installation on loopback.
 
-use std::{collections::BTreeMap, fs, process::Command};
+use std::{collections::BTreeMap, fs, path::Path, process::Command};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -87,16 +87,23 @@ impl Ebb {
     /// A name may go on after a dash, as in `applier-2`.
     pub fn run_services(&mut self, names: &[&str]) {
         for name in names {
-            self.services.remove(*name);
-            let mut process = Process::start(
-                program(&format!("ebb-{}", name.split('-').next().unwrap())).envs(&self.settings),
-            );
-            let ready: Value = serde_json::from_str(&process.wait_for_line("\"ready\"")).unwrap();
-            if let Some(address) = ready["address"].as_str() {
-                self.set("EBB_LISTEN", address).set("EBB_STATE_URL", &format!("http://{address}"));
-            }
-            self.services.insert(name.to_string(), process);
+            assert!(self.try_service(name, &[]), "{name} did not start");
         }
+    }
+
+    /// Starts a service in place of any of that name, with some settings of its own.
+    pub fn try_service(&mut self, name: &str, own: &[(&str, String)]) -> bool {
+        self.services.remove(name);
+        let mut command = program(&format!("ebb-{}", name.split('-').next().unwrap()));
+        let mut process = Process::start(command.envs(&self.settings).envs(own.iter().cloned()));
+        let ready = process
+            .line_before_exit("\"ready\"")
+            .map(|line| serde_json::from_str::<Value>(&line).unwrap());
+        if let Some(address) = ready.as_ref().and_then(|ready| ready["address"].as_str()) {
+            self.set("EBB_LISTEN", address).set("EBB_STATE_URL", &format!("http://{address}"));
+        }
+        self.services.insert(name.to_owned(), process);
+        ready.is_some()
     }
 
     pub fn service(&self, name: &str) -> &Process {
@@ -108,8 +115,14 @@ impl Ebb {
     }
 
     pub fn restart_broker(&mut self) {
+        self.while_broker_is_stopped(|_| {});
+    }
+
+    /// `work` gets the folder that holds the broker's `jetstream` folder.
+    pub fn while_broker_is_stopped(&mut self, work: impl FnOnce(&Path)) {
         self.broker.process.signal("TERM");
         self.broker.process.wait_for_line("Server Exiting");
+        work(self.folder.path());
         self.broker = Broker::start(self.folder.path(), &self.broker.port);
     }
 
@@ -202,8 +215,13 @@ impl Ebb {
 
     /// The ids of this installation's containers.
     pub fn containers(&self) -> Vec<String> {
+        self.containers_on(&[])
+    }
+
+    /// `engine` is the `docker` flags that choose one.
+    pub fn containers_on(&self, engine: &[&str]) -> Vec<String> {
         let filter = format!("label=ebb.installation={}", self.installation);
-        docker(&["ps", "--all", "--quiet", "--filter", &filter])
+        docker(&[engine, &["ps", "--all", "--quiet", "--filter", &filter]].concat())
             .lines()
             .map(str::to_owned)
             .collect()

@@ -1,6 +1,8 @@
 mod broker;
 mod cloud;
+mod cluster;
 mod installation;
+mod link;
 mod process;
 mod project;
 
@@ -12,7 +14,9 @@ use std::{
 
 pub use broker::Broker;
 pub use cloud::Cloud;
+pub use cluster::Cluster;
 pub use installation::Ebb;
+pub use link::Link;
 pub use process::{Process, Ran, docker, program, run};
 pub use project::Project;
 pub use serde_json::{Value, json};
@@ -29,6 +33,18 @@ pub fn tool(path: &str) -> PathBuf {
     let tool = Path::new(&tool).ancestors().nth(2).unwrap().join("tools").join(path);
     assert!(tool.exists(), "{} is missing; run `make test`", tool.display());
     tool
+}
+
+/// The `DOCKER_HOST` of an engine that stands for another host.
+pub fn second_engine() -> String {
+    std::env::var("EBB_TEST_SECOND_ENGINE").expect("run `make chaos`, which starts a second engine")
+}
+
+/// A folder with `ca.pem`, and `server.pem` and `server.key` for 127.0.0.1.
+pub fn certificates() -> tempfile::TempDir {
+    let folder = tempfile::TempDir::new().unwrap();
+    run(std::process::Command::new(repository().join("scripts/certificates.sh")).arg(folder.path())).exits(0);
+    folder
 }
 
 #[track_caller]

@@ -70,14 +70,19 @@ impl Process {
     /// The first line of its output that holds `text`.
     #[track_caller]
     pub fn wait_for_line(&mut self, text: &str) -> String {
+        let line = self.line_before_exit(text);
+        line.unwrap_or_else(|| panic!("it exited without {text:?}:\n{}", self.output()))
+    }
+
+    #[track_caller]
+    pub fn line_before_exit(&mut self, text: &str) -> Option<String> {
         wait_for(text, || {
             let has_exited = self.child.try_wait().unwrap().is_some();
             let output = self.output();
             let line = output
                 .split_inclusive('\n')
                 .find(|line| line.contains(text) && line.ends_with('\n'));
-            assert!(line.is_some() || !has_exited, "it exited without {text:?}:\n{output}");
-            line.map(|line| line.trim().to_owned())
+            (line.is_some() || has_exited).then(|| line.map(|line| line.trim().to_owned()))
         })
     }
 

@@ -20,7 +20,7 @@ use crate::print;
 
 const HEARTBEAT: Duration = Duration::from_secs(30);
 
-/// A shorter wait for another run is not worth a line.
+/// A shorter wait is not worth a line, unless it is for an apply that is being cancelled.
 const BRIEF_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Progress {
@@ -134,9 +134,9 @@ impl Progress {
 
     pub fn update(&mut self, report: &Report) {
         self.width = report.stacks.keys().map(|name| name.as_str().len()).max().unwrap_or(0);
-        let is_long_wait =
-            report.result == RunResult::Running && self.began.elapsed() >= BRIEF_WAIT;
-        if is_long_wait && self.reason != report.reason {
+        let is_telling = self.began.elapsed() >= BRIEF_WAIT
+            || report.reason.as_ref().is_some_and(|reason| reason.contains("the apply step"));
+        if is_telling && report.result == RunResult::Running && self.reason != report.reason {
             self.pending.extend(
                 report.reason.clone().map(|reason| (report.environment.to_string(), reason)),
             );

@@ -55,8 +55,7 @@ impl World {
         match input {
             Input::Release { attempt, .. } | Input::Presume { attempt, .. } => {
                 let step = before.held_step(*attempt).expect("an old attempt changed the record");
-                let is_due = matches!(input, Input::Presume { .. })
-                    && Environment::is_overdue(step, self.now);
+                let is_due = matches!(input, Input::Presume { .. }) && step.is_overdue(self.now);
                 let is_harmless = !step.is_launched()
                     || step.action.is_repeatable()
                     || !self.changes_things(step.run);
@@ -96,7 +95,7 @@ impl World {
 
     fn check_message(&mut self, message: Message) {
         match message {
-            Message::CancelApply { run } => drop(self.witness.cancels.insert(run)),
+            Message::CancelApply { run } => self.witness.cancels.extend([run]),
             Message::CancelAck { run, presumed } => {
                 assert!(self.witness.cancels.contains(&run), "promise 3: an ack before its cancel");
                 assert_eq!(self.running().count(), 0, "promise 3: an ack while a step runs");
@@ -126,15 +125,13 @@ impl World {
                     !is_success || !(has(StackResult::Pending) || has(StackResult::Blocked)),
                     "a success left work undone"
                 );
-                match self.ask_of(report.run) {
-                    Some(Ask::Up { .. }) if has(StackResult::Destroyed) => {
-                        drop(self.seen.insert("prune"))
-                    }
+                self.seen.extend(match self.ask_of(report.run) {
+                    Some(Ask::Up { .. }) if has(StackResult::Destroyed) => Some("prune"),
                     Some(Ask::Apply { .. }) if has(StackResult::Applied) => {
-                        drop(self.seen.insert("apply of a saved plan"))
+                        Some("apply of a saved plan")
                     }
-                    _ => {}
-                }
+                    _ => None,
+                });
             }
             _ => {}
         }

@@ -85,7 +85,11 @@ impl World {
             false => Outcome::Succeeded,
         };
         let succeeds = matches!(outcome, Outcome::Succeeded);
-        let mut result = StepResult { workspace: Some(self.object("files")), ..outcome.into() };
+        let mut result = StepResult {
+            workspace: Some(self.object("files")),
+            unaccounted: Some(Vec::new()),
+            ..outcome.into()
+        };
         match (action, assignment) {
             (Action::Apply, Assignment::Stack(stack)) if !is_midway => {
                 let resources = self.cloud.entry(stack.name).or_default();
@@ -116,7 +120,7 @@ impl World {
                 }
                 self.cloud.remove(&stack.name);
             }
-            (Action::Destroy, _) => drop(self.seen.insert("failed destroy")),
+            (Action::Destroy, _) => self.seen.extend(["failed destroy"]),
             (Action::Plan, Assignment::Stack(stack)) if succeeds => {
                 result.outcome = Outcome::Planned(self.plan(&stack))
             }

@@ -34,7 +34,7 @@ fn every_schedule_keeps_the_promises_and_ends_with_nothing_left() {
         return;
     }
     let mut seen: BTreeMap<_, u64> = BTreeMap::new();
-    for seed in 0..setting("EBB_SIMULATION_SEEDS").unwrap_or(2000) {
+    for seed in 0..setting("EBB_SIMULATION_SEEDS").unwrap_or(10_000) {
         let world = panic::catch_unwind(|| schedule(seed, false));
         let world = world.unwrap_or_else(|_| panic!("failed with EBB_SIMULATION_SEED={seed}"));
         world.seen.into_iter().for_each(|what| *seen.entry(what).or_default() += 1);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result};
-use lifecycle::{Action, Input, Outcome, Refused, Shelf, StepResult, Writer};
+use lifecycle::{Action, Attempt, Input, Outcome, Refused, Shelf, StepResult, Writer};
 use protocol::{EnvironmentName, StackName, Value, report::Refusal, status::Unaccounted};
 use runner::{Container, Results};
 use tempfile::NamedTempFile;
@@ -40,6 +40,10 @@ fn failure_of(context: &Context, exit: &Exit, results: &Results) -> Option<Outco
     let (step, transcript) = (context.action.name(), &exit.transcript);
     let errors =
         || transcript.errors().map_or_else(|| transcript.tail(), |errors| format!("\n{errors}"));
+    let own_lock = || {
+        let (id, host) = transcript.blocking_lock()?;
+        Some((id.to_owned(), Attempt::parse(host.strip_prefix(&context.host_prefix)?)?))
+    };
     Some(match transcript.errors() {
         // A hook that catches the interrupt and exits with 0 has still not done its work.
         _ if exit.code == 0
@@ -61,7 +65,10 @@ fn failure_of(context: &Context, exit: &Exit, results: &Results) -> Option<Outco
             Outcome::Refused(Refused::new(Refusal::Unsafe, format!("stack {stack}: {reason}")))
         }
         Some(errors) if transcript.only_data_sources_failed() => Outcome::DataSourceFailed(errors),
-        Some(errors) => Outcome::Failed(errors),
+        Some(error) => match own_lock() {
+            Some((id, holder)) => Outcome::Locked { id, holder, error },
+            None => Outcome::Failed(error),
+        },
         None if exit.code == 137 && results.workspace().is_none() => Outcome::Killed,
         None if matches!(context.action, Action::Hook(..)) => Outcome::Failed(format!(
             "the {step} hook exited with {}{}",
@@ -128,11 +135,13 @@ impl Worker {
 
         // A backend that cannot be read leaves what ebb knows of it as it was.
         let state = self.current_state(context, stack, results).await?;
-        if !is_saved {
-            let begun = creations(&exit.transcript, &Mask::new(context.hidden()));
-            let missing = missing_from(state.as_ref().unwrap_or(&StateFile::default()), begun);
-            result.unaccounted = Some(missing).filter(|missing| !missing.is_empty());
-        }
+        let unsaved = if is_saved {
+            Vec::new()
+        } else {
+            creations(&exit.transcript, &Mask::new(context.hidden()))
+        };
+        result.unaccounted =
+            Some(missing_from(state.as_ref().unwrap_or(&StateFile::default()), unsaved));
         let Some(state) = state else { return Ok(()) };
         result.resources = stack.settings.own_backend.as_ref().map(|_| state.resource_count());
         result.in_state = state.addresses();
@@ -158,13 +167,15 @@ impl Worker {
             .file(files::ERRORED_STATE)
             .filter(|path| path.metadata().is_ok_and(|file| file.len() > 0));
         let Some(path) = path else { return Ok(Rescue::NothingToRescue) };
-        let Ok(file) = state::read(&path).await else { return Ok(Rescue::Unreadable) };
-
         let (environment, attempt) = (&context.log.environment, context.log.attempt);
+        let (file, writer, rescue) = match state::read(&path).await {
+            Ok(file) => (file, Writer::Step(attempt), Rescue::Stored),
+            Err(_) => (StateFile::default(), Writer::Unreadable(attempt), Rescue::Unreadable),
+        };
         let state = state::put(&self.store, &path, &file).await?;
         let save = Input::SaveState {
             stack: stack.name.clone(),
-            writer: Writer::Step(attempt),
+            writer,
             state,
             addresses: file.addresses(),
         };
@@ -174,7 +185,7 @@ impl Worker {
             );
         }
         tracing::warn!("rescued errored.tfstate");
-        Ok(Rescue::Stored)
+        Ok(rescue)
     }
 
     pub(super) async fn current_state(

@@ -3,22 +3,28 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context as _, Result};
-use lifecycle::{Action, Attempt, Object, Outputs, Purpose};
+use lifecycle::{Action, Attempt, Environment, Object, Outputs, Purpose, Step};
 use project::Settings;
-use protocol::{EnvironmentName, Period, StackName};
+use protocol::{Digest, EnvironmentName, Period, StackName};
 use runner::Container;
 use serde::{Deserialize, Serialize};
 use store::LogName;
 
+use crate::Worker;
+
 #[derive(Serialize, Deserialize)]
 pub struct Context {
+    /// A worker of a later release may adopt the container.
+    pub format: u32,
     pub log: LogName,
+    /// With the attempt, the container's host name, by which the engine signs its locks.
+    pub host_prefix: String,
     pub action: Action,
     pub timeout: Period,
     pub grace: Period,
     /// The secrets as they were when the step began. It holds none that the step was not given.
     pub secrets: BTreeSet<String>,
-    /// The stack's own sensitive outputs. They are masked too, but taint no other output.
+    /// The stack's own sensitive values. They are masked too, but taint no other output.
     pub own_secrets: BTreeSet<String>,
     pub subject: Subject,
 }
@@ -41,6 +47,39 @@ pub struct StackContext {
     pub unconverged: Option<Object>,
 }
 
+#[derive(Deserialize)]
+struct Versioned {
+    format: u32,
+}
+
+impl Worker {
+    pub(super) fn new_context(
+        &self,
+        environment: &Environment,
+        step: &Step,
+        timeout: Period,
+        subject: Subject,
+    ) -> Context {
+        let record = format!(
+            "{}/{}/{}",
+            self.store.installation_id(),
+            environment.name,
+            environment.recorded_at
+        );
+        Context {
+            format: store::FORMAT,
+            log: LogName::of(environment, step),
+            host_prefix: format!("ebb-{:.16}-", Digest::of(record)),
+            action: step.action,
+            timeout,
+            grace: self.settings.cancel_grace,
+            secrets: BTreeSet::new(),
+            own_secrets: BTreeSet::new(),
+            subject,
+        }
+    }
+}
+
 impl Context {
     pub const FILE: &str = "context.json";
 
@@ -51,7 +90,13 @@ impl Context {
     pub async fn read(container: &Container) -> Result<Self> {
         let files = container.download(&format!("/ebb/in/{}", Self::FILE)).await?;
         let file = files.file(Self::FILE).context("the step has removed its context")?;
-        Ok(serde_json::from_slice(&tokio::fs::read(file).await?)?)
+        let json = tokio::fs::read(file).await?;
+        match serde_json::from_slice::<Versioned>(&json)?.format {
+            found if found > store::FORMAT => {
+                Err(store::Error::NewerFormat { subject: container.id.clone(), found }.into())
+            }
+            _ => Ok(serde_json::from_slice(&json)?),
+        }
     }
 }
 

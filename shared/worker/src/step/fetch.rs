@@ -4,11 +4,10 @@ use std::{collections::BTreeSet, fs::File};
 
 use anyhow::{Context as _, Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use lifecycle::{Action, Environment, Object, Outcome, Step, StepResult};
+use lifecycle::{Environment, Object, Outcome, Step, StepResult};
 use project::{Boundary, Project, bundle};
 use protocol::Period;
 use runner::{Inputs, Results};
-use store::LogName;
 use tempfile::{NamedTempFile, TempDir};
 use url::Url;
 
@@ -81,6 +80,10 @@ impl Worker {
         let host = url.host_str().unwrap_or_default().to_lowercase();
         let mut secrets = BTreeSet::from_iter(url.password().map(str::to_owned));
         let mut env = variables([
+            ("EBB_ENVIRONMENT", environment.name.to_string()),
+            ("EBB_RUN", step.run.to_string()),
+            ("EBB_STEP", step.action.name().to_owned()),
+            ("SECRETS", format!("git.{host}.token, .ca, .ssh-key and .known-hosts")),
             ("URL", source.url),
             ("REF", source.reference),
             ("NAME", repository.name().to_owned()),
@@ -111,18 +114,8 @@ impl Worker {
         let image =
             self.named_or_default(self.settings.fetch_image.as_deref().unwrap_or_default())?;
         let context = Context {
-            log: LogName {
-                environment: environment.name.clone(),
-                run: step.run,
-                stack: None,
-                attempt: step.attempt(),
-            },
-            action: Action::Fetch,
-            timeout: TIMEOUT,
-            grace: Period::seconds(5),
             secrets,
-            own_secrets: BTreeSet::new(),
-            subject: Subject::Source(object),
+            ..self.new_context(environment, step, TIMEOUT, Subject::Source(object))
         };
         Ok(Preparation::Ready(Box::new(Prepared {
             image: self.runner.pin(image).await?,

@@ -15,18 +15,20 @@ if [ -e in/ssh-key ]; then
   GIT_SSH_COMMAND="$GIT_SSH_COMMAND -o IdentitiesOnly=yes -i /ebb/ssh-key"
 fi
 
+fail() {
+  cat /ebb/why
+  echo "hint: a worker's credentials for this host are the secrets $SECRETS"
+  exit 1
+}
+
 git init --quiet "source/$NAME" && cd "source/$NAME" && git remote add -- origin "$URL" || exit 1
-if run git fetch --quiet --depth 1 -- origin "$REF"; then
-  commit=FETCH_HEAD
-else
-  # Some servers give no shallow history, and none gives a commit by its short hash.
-  commit=$REF
-  if ! run git fetch --quiet -- origin "$REF" 2>/dev/null; then
-    case $REF in *[!0-9a-f]*) exit 1 ;; esac
-    run git fetch --quiet origin 2>/dev/null || exit 1
-  else
-    commit=FETCH_HEAD
-  fi
+commit=FETCH_HEAD
+# Some servers give no shallow history, and none gives a commit by its short hash.
+if ! run git fetch --quiet --depth 1 -- origin "$REF" 2>/dev/null &&
+  ! run git fetch --quiet -- origin "$REF" 2>/ebb/why; then
+  case $REF in *[!0-9a-f]*) fail ;; esac
+  run git fetch --quiet origin 2>/dev/null || fail
+  commit=$(git rev-parse --quiet --verify "$REF^{commit}") || fail
 fi
 run git -c advice.detachedHead=false checkout --quiet --detach "$commit" || exit 1
 run git submodule --quiet update --init --recursive || exit 1

@@ -6,10 +6,12 @@
 mod collect;
 mod context;
 mod fetch;
+mod image;
 mod lines;
 mod log;
 mod plan;
 mod prepare;
+mod script;
 mod values;
 mod watch;
 
@@ -76,7 +78,7 @@ impl Worker {
             container.remove().await?;
             return Ok(launched);
         }
-        tracing::info!(stack = ?step.stack, "starting");
+        tracing::info!(stack = step.stack.as_ref().map(|stack| stack.as_str()), "starting");
         let result = match container.start().await {
             // It may have started all the same, so only the container itself can tell.
             Err(error) if container.state().await? == State::NeverStarted => {
@@ -108,6 +110,7 @@ impl Worker {
         inputs.write(Context::FILE, serde_json::to_vec(&context)?)?;
         let spec = Spec {
             name: container_name(&context.log.environment, context.log.attempt),
+            hostname: format!("{}{}", context.host_prefix, context.log.attempt),
             image,
             labels: Labels::of(&context, &self.holder.worker),
             network: self.settings.step_network.clone(),
@@ -128,11 +131,14 @@ impl Worker {
             Some(container) if container.state().await? == State::NeverStarted => {
                 // Its old holder may be alive and about to start it. Only one of us can succeed.
                 container.remove_unless_running().await?;
-                Outcome::NeverStarted.into()
+                StepResult { unaccounted: Some(Vec::new()), ..Outcome::NeverStarted.into() }
             }
             Some(container) => match Context::read(container).await {
                 Ok(context) => self.see_through(container, &context).await?,
-                Err(error) if is_transient(&error) => return Err(error),
+                // What a later release has started is left to a worker of that release.
+                Err(error) if error.is::<store::Error>() || error.is::<runner::Error>() => {
+                    return Err(error);
+                }
                 Err(_) => {
                     container.kill().await?;
                     self.result_without_container(name, attempt).await?
@@ -167,16 +173,15 @@ impl Worker {
         name: &EnvironmentName,
         attempt: Attempt,
     ) -> Result<StepResult> {
-        let mut result = StepResult::from(Outcome::Failed(
-            "its container was removed before its result was read".into(),
-        ));
-        if let Some(environment) = self.store.environment(name).await?
-            && let Some(step) = environment.held_step(attempt)
+        let environment = self.store.environment(name).await?;
+        let journal = match environment
+            .as_ref()
+            .and_then(|record| Some((record, record.held_step(attempt)?)))
         {
-            result.unaccounted = Some(self.unaccounted_in_journal(&environment, step).await?)
-                .filter(|list| !list.is_empty());
-        }
-        Ok(result)
+            Some((environment, step)) => self.unaccounted_in_journal(environment, step).await?,
+            None => Vec::new(),
+        };
+        Ok(Outcome::Vanished(journal).into())
     }
 
     async fn conclude(

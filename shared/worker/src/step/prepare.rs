@@ -1,23 +1,23 @@
 //! Gathering what a stack's step is given: its image, files, variables and script.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::File,
+};
 
 use anyhow::{Context as _, Result, ensure};
-use lifecycle::{
-    Action, Details, Environment, HookPoint, Outcome, Purpose, StackAssignment, Step, StepResult,
-};
+use lifecycle::{Action, Environment, HookPoint, Outcome, StackAssignment, Step, StepResult};
 use project::Settings;
 use runner::{Inputs, WORKSPACE};
-use shell_words::quote;
-use store::LogName;
-use terraform::{Commands, OutputMap, files};
+use terraform::{Commands, OutputMap, PlanDetails, files};
 
 use super::{
     Preparation, Prepared,
     context::{Context, StackContext, Subject},
+    script::script,
     values::Resolved,
 };
-use crate::{Worker, outputs};
+use crate::{Worker, blocking, outputs};
 
 type Variables = BTreeMap<String, String>;
 
@@ -67,6 +67,12 @@ impl Worker {
         env.extend(
             self.add_files(&inputs, step.action, &assignment, &settings, &own_outputs).await?,
         );
+        let mut own_secrets: BTreeSet<_> = outputs::sensitive_text(&own_outputs).collect();
+        // A hook that prints the plan would print the values that the plan marks.
+        if let Ok(json) = File::open(inputs.path(files::PLAN_JSON)) {
+            own_secrets
+                .extend(blocking(move || Ok(PlanDetails::read(json)?.sensitive_values())).await?);
+        }
         let script = script(step.action, &assignment, &settings)?;
         ensure!(
             !script.contains('\0') && env.values().all(|value| !value.contains('\0')),
@@ -74,79 +80,24 @@ impl Worker {
         );
         inputs.set_script(&settings.folder, &env, &script)?;
 
-        let hook_timeout = hook_of(step.action, &settings).and_then(|hook| hook.timeout);
+        let timeout = hook_of(step.action, &settings)
+            .and_then(|hook| hook.timeout)
+            .unwrap_or(settings.timeout);
         let StackAssignment { name, home, purpose, outputs, unconverged, .. } = assignment;
+        let subject = Subject::Stack(Box::new(StackContext {
+            name,
+            home,
+            purpose,
+            settings,
+            outputs,
+            unconverged,
+        }));
         let context = Context {
-            log: LogName {
-                environment: environment.name.clone(),
-                run: step.run,
-                stack: step.stack.clone(),
-                attempt: step.attempt(),
-            },
-            action: step.action,
-            timeout: hook_timeout.unwrap_or(settings.timeout),
-            grace: self.settings.cancel_grace,
             secrets,
-            own_secrets: outputs::sensitive_text(&own_outputs).collect(),
-            subject: Subject::Stack(Box::new(StackContext {
-                name,
-                home,
-                purpose,
-                settings,
-                outputs,
-                unconverged,
-            })),
+            own_secrets,
+            ..self.new_context(environment, step, timeout, subject)
         };
         Ok(Preparation::Ready(Box::new(Prepared { image, inputs, context })))
-    }
-
-    /// A plan pins every image of its stack, so that the later steps and the destroy get the same.
-    async fn choose_image(
-        &self,
-        settings: &mut Settings,
-        action: Action,
-        substitute: Option<&str>,
-    ) -> Result<String> {
-        let stack_image = settings.image.clone().unwrap_or_default();
-        let own = hook_of(action, settings)
-            .and_then(|hook| hook.image.clone())
-            .unwrap_or(stack_image.clone());
-        if action == Action::Plan {
-            for name in settings
-                .hooks
-                .iter()
-                .filter_map(|hook| hook.image.clone())
-                .chain([stack_image.clone()])
-            {
-                if !settings.pinned.contains_key(&name) {
-                    settings.pinned.insert(
-                        name.clone(),
-                        self.runner.pin(self.named_or_default(&name)?).await?,
-                    );
-                }
-            }
-        }
-        let pinned = match settings.pinned.get(&own) {
-            Some(pinned) => self.runner.pin(pinned).await.map_err(anyhow::Error::from).with_context(|| {
-                let name = self.named_or_default(&own).unwrap_or_default();
-                format!("the pinned image of {name} can no longer be had; `ebb destroy` takes another with --image")
-            }),
-            None => Ok(self.runner.pin(self.named_or_default(&own)?).await?),
-        };
-        match substitute {
-            // A hook keeps an image of its own for as long as that can be had.
-            Some(substitute) if own == stack_image || pinned.is_err() => {
-                Ok(self.runner.pin(substitute).await?)
-            }
-            _ => pinned,
-        }
-    }
-
-    pub(super) fn named_or_default<'a>(&'a self, image: &'a str) -> Result<&'a str> {
-        Some(image)
-            .filter(|image| !image.is_empty())
-            .or(self.settings.step_image.as_deref())
-            .context("EBB_STEP_IMAGE is not set")
     }
 
     /// Given as variables, these are not frozen into a saved plan, as `-backend-config` would be.
@@ -213,7 +164,7 @@ pub(super) fn variables<const N: usize>(pairs: [(&str, String); N]) -> Variables
     pairs.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
 }
 
-fn hook_of(action: Action, settings: &Settings) -> Option<&project::Hook> {
+pub(super) fn hook_of(action: Action, settings: &Settings) -> Option<&project::Hook> {
     let Action::Hook(_, index) = action else { return None };
     settings.hooks.get(index)
 }
@@ -235,45 +186,4 @@ fn context_variables(
         ("TF_DATA_DIR", ".terraform".to_owned()),
         ("CHECKPOINT_DISABLE", "1".to_owned()),
     ])
-}
-
-fn script(action: Action, assignment: &StackAssignment, settings: &Settings) -> Result<String> {
-    const SAVE_ALWAYS: &str = "save_workspace || [ $status != 0 ] || status=1\nexit $status\n";
-    let commands = Commands {
-        engine: settings.engine,
-        var_files: &settings.var_files,
-        own_backend: settings.own_backend.as_ref(),
-        refresh: assignment.refresh,
-    };
-    let has_plan = assignment.plan.as_ref().is_some_and(|plan| plan.pending.is_some());
-    let work = match action {
-        Action::Hook(..) => {
-            let hook = hook_of(action, settings).context("the settings have no such hook")?;
-            // With a trap, the shell waits for its interrupted command to clean up.
-            let run = format!("trap 'exit 130' INT; {}", hook.run);
-            return Ok(format!("run_all sh -ec {}\nstatus=$?\n{SAVE_ALWAYS}", quote(&run)));
-        }
-        Action::Init | Action::Fetch => "save_workspace\n".to_owned(),
-        Action::Plan => [
-            if assignment.expects_no_state { commands.expect_no_state() } else { String::new() },
-            commands.plan(assignment.purpose == Purpose::Destroy),
-            match assignment.details {
-                Details::Never => String::new(),
-                details => commands.show(details == Details::IfChanged),
-            },
-            "save_workspace\n".to_owned(),
-        ]
-        .concat(),
-        Action::Apply => commands.apply() + SAVE_ALWAYS,
-        Action::Destroy if has_plan => commands.apply() + "exit $status\n",
-        Action::Destroy => commands.destroy() + "exit $status\n",
-        Action::Import => {
-            let known = assignment
-                .unaccounted
-                .iter()
-                .filter_map(|one| Some((one.address.as_str(), one.id.as_deref()?)));
-            commands.import(known) + "exit $status\n"
-        }
-    };
-    Ok(commands.init() + &work)
 }

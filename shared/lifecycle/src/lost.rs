@@ -1,0 +1,133 @@
+//! Steps that ended unseen, and resources that are in no state.
+//!
+//! Guarantees: an apply whose end was not seen leaves its stack unaccounted for, until its
+//! container is seen exited or a person clears it. Its state is kept whenever it arrives, and
+//! becomes the current one only if nothing has been built on the state before it.
+
+use std::time::Duration;
+
+use protocol::{EnvironmentName, StackName, Timestamp, report::Refusal, status::Unaccounted};
+use serde::{Deserialize, Serialize};
+
+use crate::{Attempt, Environment, Refused, Stack, StepResult};
+
+/// The address that stands for whatever a lost apply may have created unseen.
+pub const UNKNOWN_RESOURCES: &str = "*";
+/// How long a lost attempt's token still opens the state server.
+const LATE_STATE_WINDOW: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// An attempt that was presumed to have ended, and whose state may yet arrive.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Lost {
+    attempt: Attempt,
+    stack: StackName,
+    since: Timestamp,
+    /// Something has been planned or written since, so its state would undo that.
+    is_overtaken: bool,
+}
+
+impl Stack {
+    pub(crate) fn add_unaccounted(&mut self, resources: impl IntoIterator<Item = Unaccounted>) {
+        for resource in resources {
+            self.unaccounted.retain(|known| known.address != resource.address);
+            self.unaccounted.push(resource);
+        }
+    }
+
+    pub(crate) fn note_unknown_resources(&mut self) {
+        self.add_unaccounted([Unaccounted { address: UNKNOWN_RESOURCES.into(), id: None }]);
+    }
+
+    pub(crate) fn unaccounted_error(&self, environment: &EnvironmentName) -> Option<String> {
+        (!self.unaccounted.is_empty()).then(|| {
+            format!(
+                "a step ended without saving its state, so resources are unaccounted for; \
+                 `ebb recover {environment}` imports them, or takes --forget ADDRESS"
+            )
+        })
+    }
+}
+
+impl Environment {
+    pub(crate) fn note_lost(&mut self, attempt: Attempt, stack: StackName) {
+        self.lost.push(Lost { attempt, stack, since: self.now(), is_overtaken: false });
+    }
+
+    pub(crate) fn expire_lost(&mut self) {
+        let now = self.now();
+        self.lost.retain(|lost| now < lost.since + LATE_STATE_WINDOW);
+    }
+
+    /// The stack of an attempt that was presumed to have ended.
+    pub fn lost_stack(&self, attempt: Attempt) -> Option<&StackName> {
+        self.lost.iter().find(|lost| lost.attempt == attempt).map(|lost| &lost.stack)
+    }
+
+    /// An attempt leaves the record only once its container has exited or is gone, or else as lost.
+    pub(crate) fn was_seen_to_end(&self, attempt: Attempt) -> bool {
+        attempt.step.0 <= self.steps_made
+            && !self.steps.contains_key(&attempt.step)
+            && self.lost_stack(attempt).is_none()
+    }
+
+    pub(crate) fn overtake_lost_steps(&mut self, stack: &StackName) {
+        self.lost
+            .iter_mut()
+            .filter(|lost| lost.stack == *stack)
+            .for_each(|lost| lost.is_overtaken = true);
+    }
+
+    pub(crate) fn is_overtaken(&self, attempt: Attempt) -> bool {
+        let has_plan = |stack| {
+            self.owner()
+                .and_then(|run| run.stacks.get(stack))
+                .is_some_and(|work| work.plan.is_some())
+        };
+        self.lost
+            .iter()
+            .any(|lost| lost.attempt == attempt && (lost.is_overtaken || has_plan(&lost.stack)))
+    }
+
+    /// The container of a presumed attempt was found after all.
+    pub(crate) fn lost_step_ended(&mut self, attempt: Attempt, result: StepResult) {
+        let Some(index) = self.lost.iter().position(|lost| lost.attempt == attempt) else { return };
+        let is_overtaken = self.is_overtaken(attempt);
+        let Lost { stack: name, .. } = self.lost.remove(index);
+        let is_whole_account = !is_overtaken && self.lost.iter().all(|other| other.stack != name);
+
+        let (Some(stack), Some(missing)) = (self.stacks.get_mut(&name), result.unaccounted) else {
+            return;
+        };
+        if is_whole_account {
+            stack.unaccounted.clear();
+        }
+        stack.add_unaccounted(missing);
+    }
+
+    pub(crate) fn check_forget(&self, addresses: &[String]) -> Result<(), Refused> {
+        for address in addresses {
+            let stacks = self.stacks.iter().filter(|(name, stack)| {
+                stack.unaccounted.iter().any(|resource| names(address, name, &resource.address))
+            });
+            let reason = match stacks.count() {
+                1 => continue,
+                0 => format!("{address} is not unaccounted for in {}", self.name),
+                _ => format!("{address} is in more than one stack; write it as STACK:{address}"),
+            };
+            return Err(Refused::new(Refusal::Invalid, reason));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn forget(&mut self, addresses: &[String]) {
+        for (name, stack) in &mut self.stacks {
+            stack.unaccounted.retain(|resource| {
+                !addresses.iter().any(|text| names(text, name, &resource.address))
+            });
+        }
+    }
+}
+
+fn names(text: &str, stack: &StackName, address: &str) -> bool {
+    text == address || text == format!("{stack}:{address}")
+}

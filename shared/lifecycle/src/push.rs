@@ -1,0 +1,119 @@
+//! An up, from its acceptance until its source is known to be sound.
+//!
+//! Until it is confirmed, an up displaces no run in progress and changes no setting, so a wrong
+//! folder or a mistyped URL costs nothing.
+
+use protocol::{RunId, report::Refusal};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Blueprint, Environment, Message, Refused, Settings, Stack,
+    run::{Ending, Job, Phase, Run},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Intent {
+    pub settings: Settings,
+    rank: (Option<u64>, u64),
+}
+
+fn is_deploy(run: &Run) -> bool {
+    matches!(run.job, Job::Up(_) | Job::Apply { destroy: false, .. })
+}
+
+fn superseded_by(run: RunId) -> Ending {
+    Ending::Superseded(format!("a newer up was accepted (run {run})"))
+}
+
+impl Environment {
+    pub(crate) fn accept_up(
+        &mut self,
+        mut run: Run,
+        settings: Settings,
+        order: Option<u64>,
+        group_order: Option<u64>,
+    ) {
+        // The ups that this one replaces hand on what they were to change.
+        let replaced = self
+            .runs
+            .iter_mut()
+            .filter(|run| run.ending.is_none())
+            .filter_map(|run| run.intent.take());
+        let settings = replaced
+            .map(|intent| intent.settings)
+            .chain([settings])
+            .fold(Settings::default(), Settings::then);
+        if let (Some(group), Some(order)) =
+            (self.lifetime.group_after(settings.group.as_deref()), order)
+        {
+            self.send(Message::GroupOrder { group, order });
+        }
+        // Without an order of its own it ties with the newest of its group, and wins by arrival.
+        run.intent = Some(Intent { settings, rank: (order.or(group_order), self.cursor) });
+
+        let id = run.id;
+        self.lifetime.renew(self.cursor, self.now());
+        self.outdate_plans("an up was accepted");
+        self.stop_runs(|run| is_deploy(run) && run.phase == Phase::Queued, &superseded_by(id));
+        self.enqueue(run);
+    }
+
+    /// Confirms or refuses the newest up, once it has its source and no destroy is ahead of it.
+    pub(crate) fn confirm_up(&mut self) {
+        let mut ahead = self.runs.iter().take_while(|run| !run.job.is_teardown());
+        let Some(run) = ahead.find(|run| run.intent.is_some() && run.ending.is_none()) else {
+            return;
+        };
+        let Some(ttl) = run.blueprint().map(|blueprint| blueprint.ttl) else { return };
+        let (id, checked) = (run.id, self.check_start(run));
+        let earlier: Vec<_> =
+            self.runs.iter().map(|run| run.id).take_while(|run| *run != id).collect();
+
+        if let Err(refused) = checked {
+            return self.with_run(id, |_, run| run.ending = Some(Ending::Refused(refused)));
+        }
+        self.with_run(id, |environment, run| {
+            let Some(Intent { settings, rank }) = run.intent.take() else { return };
+            environment.lifetime.take_settings(settings, environment.now());
+            environment.lifetime.take_manifest_ttl(ttl);
+            environment.lifetime.rank = rank;
+        });
+        self.retry = None;
+        self.stop_runs(|run| is_deploy(run) && earlier.contains(&run.id), &superseded_by(id));
+    }
+
+    /// Refuses a source that would destroy or lose track of resources by surprise.
+    pub(crate) fn check_blueprint(
+        &self,
+        blueprint: &Blueprint,
+        prune: bool,
+    ) -> Result<(), Refused> {
+        let refuse = |reason: String| Err(Refused::new(Refusal::Unsafe, reason));
+        let live = |name| self.stacks.get(name).filter(|stack| stack.may_hold_resources());
+
+        for (name, outline) in &blueprint.stacks {
+            if let Some(old) = &outline.renamed_from
+                && live(old).is_some()
+                && live(name).is_some()
+            {
+                return refuse(format!("{name} cannot take over {old}: both hold resources"));
+            }
+            if live(self.home(name, outline)).is_some_and(|s| s.backend() != outline.backend) {
+                return refuse(format!("{name} holds resources, so its backend cannot change"));
+            }
+        }
+        let removed: Vec<_> = self
+            .removed_by(blueprint)
+            .filter(|name| self.stacks.get(*name).is_some_and(Stack::may_hold_resources))
+            .map(|name| name.as_str())
+            .collect();
+        if removed.is_empty() || prune {
+            return Ok(());
+        }
+        refuse(format!(
+            "this source has no stack named {}, which holds resources. Check the folder, \
+             use `renamed_from` to keep them, or pass --prune to destroy them",
+            removed.join(" or ")
+        ))
+    }
+}

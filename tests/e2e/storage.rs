@@ -1,0 +1,163 @@
+//! Backups, stored formats and a full store.
+
+use std::{fs, path::Path, process::Command};
+
+use tempfile::TempDir;
+
+use crate::harness::*;
+
+const READS: [&str; 8] = [
+    "list",
+    "status gone",
+    "history ready",
+    "output ready",
+    "show ready",
+    "logs held",
+    "state history ready app",
+    "state pull ready app",
+];
+
+fn tar(arguments: &str, archive: &Path, folder: &Path) {
+    run(Command::new("tar")
+        .args(arguments.split(' '))
+        .arg(archive)
+        .arg("-C")
+        .arg(folder)
+        .arg("jetstream"))
+    .exits(0);
+}
+
+/// An installation with something of every stored kind, and a backup of it with what it read as.
+fn back_up_one_of_everything(archive: &Path, expected: &Path) {
+    let mut ebb = Ebb::with_app("tofu");
+    let up = ebb.hold_in_mid_apply("killed");
+    docker(&["kill", &ebb.containers()[0]]);
+    up.wait().exits(1);
+    ebb.project.write(
+        "app/backend.tf",
+        &format!(
+            "terraform {{\n  backend \"http\" {{ address = \"{}/data/own\" }}\n}}",
+            ebb.cloud.url
+        ),
+    );
+    ebb.project.manifest("stacks: {app: {state: own}}");
+    ebb.ok("up own");
+    ebb.ok("destroy gone --order 7");
+
+    let main = "variable \"v\" { default = 1 }\nresource \"terraform_data\" \"clock\" { input = [var.v, timestamp()] }\n\
+        output \"v\" { value = var.v }\noutput \"secret\" {\n  value = \"hunter2\"\n  sensitive = true\n}";
+    ebb.project.write("plain/main.tf", main);
+    ebb.project.manifest("converge: report\nttl: 8h\nstacks: {app: {path: plain, hooks: {before_destroy: [cat $EBB_OUTPUTS]}}}");
+    ebb.ok("up ready --label a=b --group g --order 3 --id first");
+    ebb.wait_for_event("ready", "unconverged", "first");
+    ebb.ok("plan ready --var v=2");
+    ebb.kill("applier");
+    ebb.ok("up held --no-wait");
+    wait_until("the plan", || {
+        ebb.events("held", "step-finished").len() == 1 && ebb.containers().is_empty()
+    });
+    ebb.kill("planner");
+    ebb.ok(&format!("up fetching --no-wait --git {}/gone.git", ebb.cloud.url));
+    // The destroyer takes in the up ahead of this request, and no planner is there to fetch for it.
+    ebb.broker.publish("ebb.request.destroy.fetching", json!({"id": "refused", "order": -1}));
+    ebb.wait_for_event("fetching", "rejected", "refused");
+
+    fs::write(
+        expected,
+        format!("{:#}\n", json!(READS.map(|command| (command, read(&ebb, command))))),
+    )
+    .unwrap();
+    ebb.while_broker_is_stopped(|folder| {
+        tar("--owner=0 --group=0 --numeric-owner -czf", archive, folder)
+    });
+}
+
+fn read(ebb: &Ebb, command: &str) -> Value {
+    let json = ebb.ok(&format!("{command} --json")).stdout;
+    serde_json::Deserializer::from_str(&json).into_iter::<Value>().map(Result::unwrap).collect()
+}
+
+/// A later release may add fields, and must keep all the others.
+#[track_caller]
+fn assert_keeps(now: &Value, then: &Value, at: &str) {
+    match (now, then) {
+        (Value::Object(_), Value::Object(fields)) => fields
+            .iter()
+            .for_each(|(key, then)| assert_keeps(&now[key], then, &format!("{at}.{key}"))),
+        (Value::Array(now), Value::Array(then)) if now.len() == then.len() => {
+            now.iter().zip(then).for_each(|(now, then)| assert_keeps(now, then, at))
+        }
+        _ => assert_eq!(now, then, "at {at}"),
+    }
+}
+
+fn restore_and_use(archive: &Path, expected: &Path) {
+    let folder = TempDir::new().unwrap();
+    tar("-xzf", archive, folder.path());
+    let broker = Broker::start(folder.path(), "-1");
+    let url = broker.url();
+    let mut ebb = Ebb::on("tofu", folder, broker, &[("EBB_NATS_URL", &url)]);
+    for pair in serde_json::from_slice::<Vec<Value>>(&fs::read(expected).unwrap()).unwrap() {
+        let command = pair[0].as_str().unwrap();
+        assert_keeps(&read(&ebb, command), &pair[1], command);
+    }
+
+    // Its URL is that of a server which is gone.
+    ebb.run_services(&["server", "destroyer"]);
+    ebb.ok("destroy fetching");
+    ebb.run_services(&["planner"]);
+    ebb.project.stacks(&["app"]).manifest("stacks: {app: }");
+    ebb.exits(4, "up gone --order 7");
+    ebb.exits(4, "up newcomer --group g --order 2");
+    assert_eq!(ebb.json("output ready app.secret"), "hunter2");
+    // The pinned image is that of the machine that made the backup.
+    let destroy = ebb.ok(&format!("destroy ready --image {STEP_IMAGE}")).stderr;
+    assert_has(&destroy, "\"v\":1");
+    assert_has(&destroy, "+0 ~0 -1");
+    ebb.ok("destroy held");
+}
+
+/// `EBB_WRITE_FIXTURE=N` keeps the backup as the fixture of format N.
+#[test]
+fn a_cold_copy_of_the_store_restores_everything() {
+    let scratch = TempDir::new().unwrap();
+    let base = std::env::var("EBB_WRITE_FIXTURE").map_or(scratch.path().join("backup"), |format| {
+        repository().join("tests/fixtures/formats").join(format)
+    });
+    let (archive, expected) = (base.with_extension("tgz"), base.with_extension("json"));
+    back_up_one_of_everything(&archive, &expected);
+    restore_and_use(&archive, &expected);
+}
+
+#[test]
+fn every_stored_format_still_opens() {
+    let current = Ebb::set_up("tofu").json("setup")["format"].as_u64().unwrap();
+    for format in 1..=current {
+        let base = repository().join(format!("tests/fixtures/formats/{format}"));
+        restore_and_use(&base.with_extension("tgz"), &base.with_extension("json"));
+    }
+}
+
+#[test]
+fn a_full_store_is_reported_as_such() {
+    let folder = TempDir::new().unwrap();
+    let config = folder.path().join("nats.conf");
+    fs::write(
+        &config,
+        format!(
+            "listen: '127.0.0.1:-1'\njetstream {{ store_dir: '{}', max_file_store: 2MB }}",
+            folder.path().display()
+        ),
+    )
+    .unwrap();
+    let broker = Broker::run(Command::new(tool("bin/nats-server")).arg("--config").arg(config));
+    let url = broker.url();
+    let ebb = Ebb::on("tofu", folder, broker, &[("EBB_NATS_URL", &url)]);
+
+    let mut random = fastrand::Rng::with_seed(1);
+    ebb.project
+        .stacks(&["app"])
+        .manifest("stacks: {app: }")
+        .write("noise", &(0..6 << 20).map(|_| random.alphanumeric()).collect::<String>());
+    assert_has(ebb.exits(1, "up pr-1").stderr, "the JetStream store is full");
+}
