@@ -5,10 +5,11 @@ export CHECKPOINT_DISABLE := 1
 
 python_files = $(shell git ls-files '*.py')
 
-.PHONY: help demo test test-aws test-scale lint up down build images stack-images jq python
+.PHONY: help demo test test-aws test-scale test-mutants simulate chaos lint up down
+.PHONY: build images stack-images jq python
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-11s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
 
 demo: stack-images jq ## Bring an example up, then destroy another in mid-apply
 	@scripts/demo.sh
@@ -22,6 +23,18 @@ test-aws: stack-images jq ## Take examples/shop up and down with the AWS provide
 
 test-scale: stack-images jq ## Bring twenty environments up on three appliers
 	@scripts/test-scale.sh
+
+test-mutants: ## Show that the simulation fails when a safeguard is removed
+	@scripts/test-mutants.sh
+
+simulate: ## Run the simulation on a million schedules
+	EBB_SIMULATION_SEEDS=1000000 \
+	cargo test --locked --release -p ebb-lifecycle --test simulation -- --nocapture
+
+chaos: export EBB_CHAOS_ENVIRONMENTS ?= 200
+chaos: export EBB_CHAOS_FAULTS ?= 100
+chaos: images build python ## Race ups and destroys under faults, on two engines (needs root)
+	scripts/chaos.sh cargo test --locked --workspace --test e2e -- --ignored --nocapture
 
 lint: python ## Run rustfmt, clippy, shellcheck, ruff and mypy
 	cargo fmt --all --check
