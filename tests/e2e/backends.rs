@@ -131,6 +131,7 @@ fn a_lock_is_released_only_if_a_dead_step_of_ebbs_own_held_it(engine: &str) {
 
     ebb.cloud.put("lock/app", &own_lock);
     assert_has(ebb.ok("recover pr-1").stderr, "released the lock");
+    ebb.ok("up pr-1");
     ebb.ok("destroy pr-1");
     ebb.cloud.assert_empty();
 }

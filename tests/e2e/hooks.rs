@@ -194,3 +194,15 @@ fn large_values_stay_whole_and_an_error_after_a_huge_line_is_visible() {
     assert_eq!(log.matches('\u{fffd}').count(), 5 << 20);
     assert!(log.ends_with("the real error\n"));
 }
+
+#[test]
+fn a_last_line_without_a_line_break_is_in_the_log() {
+    let ebb = with_hooks("before_init: ['echo first; sleep 0.3; printf last; exit 1']");
+    assert!(
+        ebb.report(1, "up pr-1")["stacks"]["app"]["error"]
+            .as_str()
+            .unwrap()
+            .ends_with("first\n  last")
+    );
+    assert_eq!(ebb.ok("logs pr-1").stdout, "app before_init | first\napp before_init | last\n");
+}

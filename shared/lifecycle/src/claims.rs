@@ -11,7 +11,6 @@ use std::time::Duration;
 use protocol::{
     StackName,
     event::{EventData, EventType},
-    report::StackResult,
     status::Unaccounted,
 };
 
@@ -50,20 +49,10 @@ impl Environment {
     }
 
     pub(crate) fn claim(&mut self, id: StepId, holder: Holder) {
-        let Some(step) = self.steps.get(&id).filter(|step| step.hold == Hold::Queued).cloned()
-        else {
-            return;
-        };
-        // A read-only run takes no lock, so another run can remove the stack that it was to read.
-        let is_reader = self.run(step.run).is_some_and(|run| run.job.is_read_only());
-        if let Some(stack) =
-            step.stack.as_ref().filter(|_| is_reader && self.assignment(&step).is_none())
-        {
-            self.steps.remove(&id);
-            return self.with_run(step.run, |_, run| run.work(stack).end(StackResult::Skipped));
+        if let Some(step) = self.steps.get_mut(&id).filter(|step| step.hold == Hold::Queued) {
+            step.attempts += 1;
+            step.hold = Hold::Claimed(holder);
         }
-        self.steps
-            .insert(id, Step { attempts: step.attempts + 1, hold: Hold::Claimed(holder), ..step });
     }
 
     pub(crate) fn launch(&mut self, attempt: Attempt, limit: Duration) {

@@ -48,6 +48,9 @@ impl Environment {
         if action.writes_state() {
             self.outdate_by_change(&format!("run {} changed the stack {name}", run.id));
         }
+        if run.job.is_read_only() && self.outline(run, name).is_none() {
+            return run.work(name).end(StackResult::Skipped);
+        }
         self.keep_leavings(run, name, action, &result);
 
         match result.outcome {

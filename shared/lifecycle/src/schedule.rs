@@ -3,7 +3,7 @@
 use protocol::{Digest, RunId, StackName, report::StackResult};
 
 use crate::{
-    Action, Approval, Blueprint, Environment, Refused, Role, Source,
+    Action, Approval, Blueprint, Environment, Refused, Role, Source, Step,
     run::{Ending, Goal, Job, Leg, Phase, Run, Stage, Work},
 };
 
@@ -15,10 +15,28 @@ impl Environment {
             self.advance_handshake();
             let ids: Vec<_> = self.runs.iter().map(|run| run.id).collect();
             // The end of one run can let another start.
-            if !ids.into_iter().any(|id| self.advance_run(id)) {
+            if !ids.into_iter().any(|id| self.advance_run(id)) && !self.skip_removed_stack() {
                 return;
             }
         }
+    }
+
+    /// A read-only run takes no lock, so another run can remove a stack that it was to read.
+    fn skip_removed_stack(&mut self) -> bool {
+        let is_pointless = |step: &&Step| {
+            let run =
+                self.run(step.run).filter(|run| run.job.is_read_only() && !step.is_launched());
+            run.zip(step.stack.as_ref())
+                .is_some_and(|(run, name)| self.outline(run, name).is_none())
+        };
+        let Some(Step { id, run, stack: Some(name), .. }) =
+            self.steps.values().find(is_pointless).cloned()
+        else {
+            return false;
+        };
+        self.steps.remove(&id);
+        self.with_run(run, |_, run| run.work(&name).end(StackResult::Skipped));
+        true
     }
 
     /// Says whether the run has ended.

@@ -13,7 +13,7 @@ use bollard::{
     },
 };
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 
 use crate::{Error, INSTALLATION_LABEL, Result, Runner};
 
@@ -42,7 +42,13 @@ pub struct Container {
 pub enum State {
     NeverStarted,
     Running,
-    Exited { code: i64, out_of_memory: bool },
+    Exited(Exit),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Exit {
+    pub code: i64,
+    pub out_of_memory: bool,
 }
 
 impl Runner {
@@ -118,18 +124,45 @@ impl Container {
         Ok(match state.status {
             Some(ContainerStateStatusEnum::CREATED) => State::NeverStarted,
             _ if state.running == Some(true) => State::Running,
-            _ => State::Exited {
+            _ => State::Exited(Exit {
                 code: state.exit_code.unwrap_or(-1),
                 out_of_memory: state.oom_killed == Some(true),
-            },
+            }),
         })
     }
 
-    /// Everything that the step has printed, from its start until it exits.
-    pub fn output(&self) -> impl Stream<Item = Result<Bytes>> + use<> {
-        let options =
-            LogsOptions { follow: true, stdout: true, stderr: true, ..Default::default() };
-        self.docker.logs(&self.id, Some(options)).map(|frame| Ok(frame?.into_bytes()))
+    /// Everything that the step has printed, from its start until it has exited.
+    ///
+    /// A followed log can end before its last line does, so once the container has exited the log
+    /// is read again for the rest.
+    pub fn output(&self) -> impl Stream<Item = Result<Bytes>> + '_ {
+        let ends = |follow| {
+            let options = LogsOptions { follow, stdout: true, stderr: true, ..Default::default() };
+            let mut end = 0;
+            self.docker.logs(&self.id, Some(options)).map_err(Error::from).map_ok(move |frame| {
+                end += frame.as_ref().len();
+                (frame.into_bytes(), end)
+            })
+        };
+        let whole = stream::once(self.exit()).map_ok(move |_| ends(false)).try_flatten();
+        let mut given = 0;
+        ends(true).chain(whole).map_ok(move |(bytes, end)| {
+            let new = end.saturating_sub(given).min(bytes.len());
+            given = given.max(end);
+            bytes.slice(bytes.len() - new..)
+        })
+    }
+
+    /// Waits for the exit. Docker's own `wait` would answer 0 for a container that never started.
+    pub async fn exit(&self) -> Result<Exit> {
+        let mut pause = Duration::from_millis(5);
+        loop {
+            if let State::Exited(exit) = self.state().await? {
+                return Ok(exit);
+            }
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_secs(1));
+        }
     }
 
     /// Safe to repeat: the wrapper passes on the first and no other.

@@ -10,7 +10,7 @@ mod image;
 use std::collections::{BTreeMap, HashMap};
 
 use bollard::{Docker, errors::Error as DockerError, query_parameters::ListContainersOptions};
-pub use container::{Container, Spec, State};
+pub use container::{Container, Exit, Spec, State};
 pub use files::{Inputs, Results, WORKSPACE};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

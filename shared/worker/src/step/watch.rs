@@ -6,9 +6,9 @@ use anyhow::Result;
 use futures_util::StreamExt;
 use lifecycle::{Action, Environment, Hold, Stop};
 use protocol::{EnvironmentName, Timestamp, status::Unaccounted};
-use runner::{Container, State};
+use runner::Container;
 use terraform::{Mask, Transcript};
-use tokio::time::{Instant, interval, sleep, sleep_until, timeout};
+use tokio::time::{Instant, interval, sleep_until, timeout};
 
 use super::{
     MARGIN,
@@ -42,16 +42,9 @@ pub fn creations(transcript: &Transcript, mask: &Mask) -> Vec<Unaccounted> {
 impl Worker {
     pub(super) async fn watch(&self, container: &Container, context: &Context) -> Result<Exit> {
         let until_exit = async {
-            loop {
-                let transcript = self.relay(container, context).await?;
-                match container.state().await? {
-                    State::Exited { code, out_of_memory } => {
-                        return Ok(Exit { code, out_of_memory, transcript });
-                    }
-                    // The output can end a moment before Docker knows of the exit.
-                    _ => sleep(Duration::from_millis(20)).await,
-                }
-            }
+            let transcript = self.relay(container, context).await?;
+            let runner::Exit { code, out_of_memory } = container.exit().await?;
+            Ok(Exit { code, out_of_memory, transcript })
         };
         tokio::select! {
             exit = until_exit => exit,
