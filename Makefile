@@ -5,7 +5,7 @@ export CHECKPOINT_DISABLE := 1
 
 python_files = $(shell git ls-files '*.py')
 
-.PHONY: help demo test test-aws test-scale test-mutants simulate chaos lint up down
+.PHONY: help demo test test-aws test-scale test-cluster test-mutants simulate chaos lint up down
 .PHONY: build images stack-images jq python
 
 help: ## List the targets
@@ -23,6 +23,9 @@ test-aws: stack-images jq ## Take examples/shop up and down with the AWS provide
 
 test-scale: stack-images jq ## Bring twenty environments up on three appliers
 	@scripts/test-scale.sh
+
+test-cluster: stack-images jq ## Lose a node of a NATS cluster, then restore a backup
+	@scripts/test-cluster.sh
 
 test-mutants: ## Show that the simulation fails when a safeguard is removed
 	@scripts/test-mutants.sh
@@ -47,7 +50,8 @@ lint: python ## Run rustfmt, clippy, shellcheck, ruff and mypy
 up: stack-images ## Start the compose stack
 	@mkdir -p secrets
 	scripts/compose.sh up --detach --wait
-	@echo "export EBB_NATS_URL=nats://$$(scripts/compose.sh port nats 4222)"
+	@echo "export EBB_NATS_URL=$$(scripts/compose.sh config --services | grep '^nats' | sort | \
+	    xargs -I {} scripts/compose.sh port {} 4222 | sed 's|^|nats://|' | paste -sd ,)"
 
 down: ## Stop the compose stack, and keep its data
 	scripts/compose.sh down

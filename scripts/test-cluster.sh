@@ -1,0 +1,139 @@
+#!/usr/bin/env bash
+# The compose stack on three NATS nodes: it replicates, outlives a node, keeps steps from the
+# broker, and comes back from a backup.
+source "$(dirname "$0")/lib.sh"
+source scripts/stack.sh
+
+nodes=(nats nats-2 nats-3)
+environments=(first second)
+
+# Set here because start_stack clears every EBB_ variable.
+compose() { EBB_NATS_2_PORT=0 EBB_NATS_3_PORT=0 scripts/compose.sh "$@"; }
+
+# A node gets a new port each time it starts.
+find_ports() {
+    local node address urls=()
+    for node in "${nodes[@]}"; do
+        address=$(compose port "$node" 4222)
+        [[ $address == 127.0.0.1:* ]] || die "$node is published on $address"
+        urls+=("nats://$address")
+    done
+    EBB_NATS_URL=$(IFS=, && echo "${urls[*]}")
+}
+
+start_again() {
+    compose --progress quiet up --detach --wait --wait-timeout 180 "$@"
+    find_ports
+}
+
+# streams [NODE]; the monitoring port listens only inside a node.
+streams() {
+    local url='http://127.0.0.1:8222/jsz?streams=true&config=true'
+    # The two NATS images have different clients.
+    compose exec -T "${1:-nats}" sh -c "wget -qO- '$url' 2>/dev/null || curl -fsS '$url'" |
+        jq '[.account_details[].stream_detail[]]'
+}
+
+expect_three_replicas() {
+    local all short
+    all=$(streams)
+    (($(jq length <<<"$all") > 0)) || die "there are no streams"
+    short=$(jq -r 'map(select(.config.num_replicas != 3).name) | join(" ")' <<<"$all")
+    [[ -z $short ]] || die "not on three replicas: $short"
+    say "All $(jq length <<<"$all") streams have three replicas"
+}
+
+# leaders [NODE]; prints each stream with the service that leads it.
+leaders() {
+    streams "$@" | jq -r '.[] | "\(.name) \(.cluster.leader // "none" | sub("-1$"; ""))"'
+}
+
+wait_for_elections_without() {
+    local witness=nats found deadline=$((SECONDS + 60))
+    [[ $1 != nats ]] || witness=nats-2
+    while found=$(leaders "$witness") && grep -qE " ($1|none)$" <<<"$found"; do
+        ((SECONDS < deadline)) || die "streams have no leader:"$'\n'"$found"
+        sleep 0.5
+    done
+}
+
+# reachable_from NETWORK HOST/PORT...; prints those that accept a connection.
+reachable_from() {
+    docker run --rm --network "$1" --entrypoint bash "$EBB_STEP_IMAGE" -c '
+        for target; do
+            timeout 3 bash -c ": </dev/tcp/$target" 2>/dev/null && echo "$target" &
+        done
+        wait' bash "${@:2}"
+}
+
+expect_isolation() {
+    local node address found targets=()
+    for node in "${nodes[@]}"; do
+        address=$(docker inspect "$(compose ps --quiet "$node")" \
+            --format '{{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}')
+        targets+=("$address/4222" "$address/6222")
+    done
+    # Without these two controls, a broken probe would pass.
+    found=$(reachable_from "${COMPOSE_PROJECT_NAME}_broker" "${targets[@]}" | wc -l)
+    ((found == ${#targets[@]})) || die "the broker's own network reaches only $found NATS ports"
+    found=$(reachable_from "$COMPOSE_PROJECT_NAME-steps" server/7420 "${targets[@]}")
+    [[ $found == server/7420 ]] || die "a step should reach the server alone, but reaches: $found"
+}
+
+describe() {
+    local environment
+    for environment in "${environments[@]}"; do
+        ebb status "$environment" --json
+        ebb output "$environment" --json
+        ebb state pull "$environment" app
+    done
+}
+
+# expect_refusal MESSAGE ARGUMENT for backup.sh...
+expect_refusal() {
+    local output
+    if output=$(scripts/backup.sh "${@:2}" 2>&1); then die "backup.sh ${*:2} was not refused"; fi
+    [[ $output == *"$1"* ]] || die "expected '$1', found: $output"
+}
+
+overlay=docker-compose.cluster.yml start_stack cluster
+find_ports
+backup=$scratch/backup.tar.gz
+
+say "Bringing an environment up"
+ebb up first examples/hello
+expect_status first ready 4
+expect_three_replicas
+
+leader=$(leaders | awk '$1 == "EBB_RECORDS" { print $2 }')
+say "Bringing another up without $leader, which leads the records"
+compose --progress quiet kill "$leader"
+wait_for_elections_without "$leader"
+ebb up second examples/hello
+expect_status second ready 4
+start_again "${nodes[@]}"
+
+say "Probing NATS from the steps' network"
+expect_isolation
+
+describe >"$scratch/before"
+scripts/backup.sh save "$backup"
+expect_refusal "has data" restore "$backup"
+COMPOSE_FILE=docker-compose.yml expect_refusal "set COMPOSE_FILE" save "$scratch/one-node.tar.gz"
+find_ports
+describe | diff "$scratch/before" - || die "saving changed the environments"
+
+say "Removing the stack with its volumes"
+compose --progress quiet down --volumes --timeout 2
+head -c -100 "$backup" >"$scratch/cut.tar.gz"
+expect_refusal "not a complete backup" restore "$scratch/cut.tar.gz"
+scripts/backup.sh restore "$backup"
+start_again
+describe | diff "$scratch/before" - || die "the restored environments differ"
+expect_three_replicas
+
+for environment in "${environments[@]}"; do
+    ebb destroy "$environment"
+    expect_status "$environment" destroyed 0
+done
+say "Passed: the cluster outlived a node, and came back from its backup"
