@@ -122,7 +122,7 @@ impl World {
             }
             (Action::Destroy, _) => self.seen.extend(["failed destroy"]),
             (Action::Plan, Assignment::Stack(stack)) if succeeds => {
-                result.outcome = Outcome::Planned(self.plan(&stack))
+                result.outcome = Outcome::Planned(Box::new(self.plan(&stack)))
             }
             (Action::Fetch, _) if succeeds => {
                 result.outcome = Outcome::Fetched(self.random_blueprint())
@@ -146,7 +146,7 @@ impl World {
             stack,
             writer: Writer::Step(attempt),
             state,
-            addresses: BTreeSet::new(),
+            ids: ResourceIds::new(),
         });
         true
     }

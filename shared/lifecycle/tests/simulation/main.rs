@@ -11,11 +11,19 @@ mod users;
 mod workers;
 mod world;
 
-use std::{collections::BTreeMap, env, panic};
+use std::{
+    collections::BTreeMap,
+    env, panic,
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+    thread,
+};
 
 use world::World;
 
-const TURNS: usize = 400;
+const TURNS: usize = 500;
 
 fn schedule(seed: u64, is_traced: bool) -> World {
     let mut world = World::new(seed, is_traced);
@@ -33,12 +41,29 @@ fn every_schedule_keeps_the_promises_and_ends_with_nothing_left() {
         schedule(seed, true);
         return;
     }
-    let mut seen: BTreeMap<_, u64> = BTreeMap::new();
-    for seed in 0..setting("EBB_SIMULATION_SEEDS").unwrap_or(10_000) {
-        let world = panic::catch_unwind(|| schedule(seed, false));
-        let world = world.unwrap_or_else(|_| panic!("failed with EBB_SIMULATION_SEED={seed}"));
-        world.seen.into_iter().for_each(|what| *seen.entry(what).or_default() += 1);
-    }
+    let (seeds, next, seen) = (
+        setting("EBB_SIMULATION_SEEDS").unwrap_or(10_000),
+        AtomicU64::new(0),
+        Mutex::new(BTreeMap::<_, u64>::new()),
+    );
+    let work = || {
+        for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|seed| *seed < seeds)
+        {
+            let Ok(world) = panic::catch_unwind(|| schedule(seed, false)) else {
+                next.store(seeds, Ordering::Relaxed);
+                panic!("failed with EBB_SIMULATION_SEED={seed}");
+            };
+            world
+                .seen
+                .into_iter()
+                .for_each(|what| *seen.lock().unwrap().entry(what).or_default() += 1);
+        }
+    };
+    thread::scope(|scope| {
+        (0..thread::available_parallelism().unwrap().get()).for_each(|_| drop(scope.spawn(work)))
+    });
+    let seen = seen.into_inner().unwrap();
     println!("schedules that reached each case: {seen:#?}");
 
     // A check that is never reached cannot fail.

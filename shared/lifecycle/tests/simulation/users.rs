@@ -84,7 +84,12 @@ impl World {
     pub fn submit_random_request(&mut self) {
         let order =
             self.random.bool().then(|| self.requests.len() as u64 / 2 + self.random.u64(..3));
-        let ask = match self.random.u32(..if self.requests.is_empty() { 1 } else { 20 }) {
+        let draw = match self.record.open_plan() {
+            Some(_) if self.random.bool() => 13,
+            _ if self.record.stacks.is_empty() && self.random.bool() => 0,
+            _ => self.random.u32(..20),
+        };
+        let ask = match draw {
             0..7 => Ask::Up {
                 source: self.random_source(),
                 options: UpOptions { prune: self.random.u8(..4) > 0, ..UpOptions::default() },
@@ -137,8 +142,8 @@ impl World {
         );
     }
 
-    /// Removes what ebb names as unaccounted, and tells it so. Says whether there was any.
-    pub fn clean_up_by_hand(&mut self) -> bool {
+    /// Removes what ebb names as unaccounted, and tells it so.
+    pub fn clean_up_by_hand(&mut self) {
         let mut forget = Vec::new();
         for (name, stack) in &self.record.stacks {
             forget.extend(
@@ -148,9 +153,7 @@ impl World {
                 self.cloud.remove(name);
             }
         }
-        let has_any = !forget.is_empty();
         self.submit(Cause::Request, Ask::Recover { forget });
         self.settle();
-        has_any
     }
 }

@@ -36,6 +36,8 @@ pub struct World {
     pub record: Environment,
     /// Whether anything may still go wrong.
     pub is_stormy: bool,
+    /// How much rarer requests and faults are in this schedule, so that in some, runs get far.
+    leisure: u32,
     pub requests: Vec<(RunId, Cause, Ask)>,
     /// Published, and delivered in any order and any number of times.
     pub bus: Vec<Message>,
@@ -60,6 +62,7 @@ impl World {
             now: Timestamp::EPOCH,
             record: Environment::new("pr-1".parse().unwrap(), Timestamp::EPOCH),
             is_stormy: true,
+            leisure: [1, 3, 6, 12][seed as usize % 4],
             requests: Vec::new(),
             bus: Vec::new(),
             saved_plans: Vec::new(),
@@ -118,10 +121,19 @@ impl World {
 
     pub fn take_turn(&mut self) {
         self.now = self.now + Duration::from_secs(self.random.u64(..3));
+        let is_idle = self.record.steps.is_empty()
+            && self.record.outbox.is_empty()
+            && self.record.cursor == self.requests.len() as u64;
+        let is_eventful = self.mishap(self.leisure);
         match self.random.u32(..100) {
-            0..3 if self.is_stormy => self.submit_random_request(),
+            0..30
+                if self.is_stormy && is_idle && self.bus.is_empty() && self.random.u8(..3) > 0 =>
+            {
+                self.submit_random_request()
+            }
+            0..3 if is_eventful => self.submit_random_request(),
             3..5 if self.is_stormy => self.run_gc(),
-            5..7 if self.is_stormy => self.strike(),
+            5..7 if is_eventful => self.strike(),
             7..10 if !self.past_inputs.is_empty() => {
                 let input = self.past_inputs[self.random.usize(..self.past_inputs.len())].clone();
                 self.decide(input);
@@ -209,11 +221,12 @@ impl World {
         self.submit_destroy(None, false);
         self.settle();
         if self.record.status() != Status::Destroyed {
+            let report = format!("{:?}", self.record.describe().run);
             assert!(
-                self.clean_up_by_hand(),
-                "a destroy failed with nothing unaccounted for: {:#?}",
-                self.record
+                report.contains("unaccounted") || report.contains("state arrived"),
+                "a destroy failed in the calm: {report}"
             );
+            self.clean_up_by_hand();
             self.submit_destroy(None, false);
             self.settle();
         }
