@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Result, bail};
 use protocol::{Digest, EnvironmentName, StackName};
 use terraform::Backend;
 
@@ -37,13 +38,18 @@ pub fn address(
     backend: &Backend,
     config: &BTreeMap<String, String>,
     workspace: Option<&String>,
-) -> Digest {
+) -> Result<Digest> {
     let mut settings: BTreeMap<_, _> = backend.settings.iter().chain(config).collect();
     if let Some(keys) = address_keys(&backend.kind) {
         settings.retain(|key, _| keys.contains(&key.as_str()));
+        if let Some((key, _)) = settings.iter().find(|(_, value)| value.contains("${")) {
+            bail!(
+                "its backend's `{key}` is computed, so ebb cannot tell whose state it is\n  hint: set it in `backend_config`"
+            );
+        }
     }
     let settings: Vec<_> =
         settings.into_iter().map(|(key, value)| (key, value.trim_matches('/'))).collect();
     let address = (&backend.kind, settings, workspace.map_or("default", String::as_str));
-    Digest::of(serde_json::to_vec(&address).expect("these are all strings"))
+    Ok(Digest::of(serde_json::to_vec(&address)?))
 }

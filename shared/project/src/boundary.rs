@@ -64,9 +64,12 @@ impl Boundary {
         }
         let mut module = None;
         for name in Module::files_to_read(engine, &names) {
+            // The engine accepts any bytes in a comment.
+            let bytes = fs::read(self.resolve(&folder.join(name))?)
+                .with_context(|| format!("cannot read {name}"))?;
             module
                 .get_or_insert_with(Module::default)
-                .add_file(name, &self.read(&folder.join(name))?);
+                .add_file(name, &String::from_utf8_lossy(&bytes));
         }
         Ok(module)
     }

@@ -8,11 +8,13 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use globset::GlobBuilder;
-use ignore::WalkBuilder;
+use ignore::{DirEntry, WalkBuilder, gitignore::Gitignore};
 use protocol::limits;
 use terraform::Engine;
 
 use crate::{Boundary, Project};
+
+const IGNORE_FILE: &str = ".terraformignore";
 
 #[derive(Debug, PartialEq)]
 pub enum Entry {
@@ -72,7 +74,7 @@ impl<'a> Contents<'a> {
             contents.take(&project.folder, Path::new(&stack.settings.path))?;
             ensure!(
                 contents.entries.contains_key(&stack.folder),
-                ".terraformignore leaves out the folder of stack {name}"
+                "stack {name} is in a folder that is never part of a source"
             );
             for file in &stack.settings.var_files {
                 contents.take(&stack.folder, Path::new(file))?;
@@ -113,7 +115,8 @@ impl<'a> Contents<'a> {
     }
 
     fn take_real(&mut self, real: &Path) -> Result<()> {
-        if self.is_walked(real) {
+        // What a stack names is taken even if an ignore file has left it out.
+        if self.is_walked(real) && self.entries.contains_key(real) {
             return Ok(());
         }
         self.walked.insert(real.to_owned());
@@ -160,11 +163,22 @@ impl<'a> Contents<'a> {
         if inside.is_some_and(|path| path.iter().any(is_never_taken)) {
             return Ok(());
         }
+        let above = root
+            .ancestors()
+            .skip(1)
+            .take_while(|folder| self.boundary.root().is_some_and(|top| folder.starts_with(top)));
+        let outer: Vec<_> =
+            above.map(|folder| Gitignore::new(folder.join(IGNORE_FILE)).0).collect();
+        let is_ignored = move |entry: &DirEntry| {
+            let mut verdicts =
+                outer.iter().map(|file| file.matched(entry.path(), entry.path().is_dir()));
+            verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
+        };
         // The standard filters would skip dotfiles, the lock file too, and read the user's git settings.
         let walk = WalkBuilder::new(root)
             .standard_filters(false)
-            .add_custom_ignore_filename(".terraformignore")
-            .filter_entry(|entry| !is_never_taken(entry.file_name()))
+            .add_custom_ignore_filename(IGNORE_FILE)
+            .filter_entry(move |entry| !is_never_taken(entry.file_name()) && !is_ignored(entry))
             .build();
 
         let mut targets = Vec::new();
@@ -192,5 +206,17 @@ impl<'a> Contents<'a> {
             self.size.add_file(bytes)?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_file_after_the_hundred_thousandth_is_refused() {
+        let mut size = Size::default();
+        (0..100_000).try_for_each(|_| size.add_file(1)).unwrap();
+        assert!(size.add_file(1).unwrap_err().to_string().contains("100,000 files"));
     }
 }

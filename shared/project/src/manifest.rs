@@ -20,6 +20,13 @@ fn drop_default(schema: &mut schemars::Schema) {
     schema.remove("default");
 }
 
+/// A key whose entries are all commented out has the value null.
+fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
 /// Adds the keys that stand both at the top and in a stack. `flatten` would lose their positions.
 macro_rules! with_shared_keys {
     ($(#[$doc:meta])* $name:ident { $($own:tt)* }) => {
@@ -41,12 +48,16 @@ macro_rules! with_shared_keys {
             pub converge: Option<Converge>,
             /// Environment variables for every step.
             #[schemars(with = "BTreeMap<String, Yaml>")]
+            #[serde(deserialize_with = "or_empty")]
             pub env: BTreeMap<At<String>, String>,
             /// Names of secrets that workers hold, and steps get as environment variables.
+            #[serde(deserialize_with = "or_empty")]
             pub secrets: Vec<At<String>>,
             /// Values for the module's variables.
+            #[serde(deserialize_with = "or_empty")]
             pub variables: BTreeMap<At<String>, At<Yaml>>,
             /// Variables that are set from `STACK.OUTPUT` or `ebb.environment`.
+            #[serde(deserialize_with = "or_empty")]
             pub inputs: BTreeMap<At<String>, At<String>>,
         }
     };
@@ -75,22 +86,27 @@ with_shared_keys!(
         /// By default, the stack's name.
         pub path: Option<At<String>>,
         /// Stacks that come first, though no output of theirs is read.
+        #[serde(deserialize_with = "or_empty")]
         pub depends_on: Vec<At<String>>,
         /// The stack whose state this one takes over.
         pub renamed_from: Option<At<StackName>>,
         /// Relative to the stack's folder, weakest first.
+        #[serde(deserialize_with = "or_empty")]
         pub var_files: Vec<At<String>>,
         /// Patterns for what else the stack reads, relative to its folder.
+        #[serde(deserialize_with = "or_empty")]
         pub watch: Vec<At<String>>,
         /// Required where the module declares a backend.
         pub state: Option<At<StateOwner>>,
         /// Settings for the module's own backend. They may hold `${environment}` and `${stack}`.
         #[schemars(with = "BTreeMap<String, Yaml>")]
+        #[serde(deserialize_with = "or_empty")]
         pub backend_config: BTreeMap<String, At<String>>,
         /// Scripts to run at `before_init`, `before_plan`, `after_plan`, `before_apply`,
         /// `after_apply`, `before_destroy` or `after_destroy`.
         #[schemars(with = "BTreeMap<String, Vec<HookEntry>>")]
-        pub hooks: BTreeMap<HookPoint, Vec<At<HookEntry>>>,
+        #[serde(deserialize_with = "or_empty")]
+        pub hooks: BTreeMap<HookPoint, Option<Vec<At<HookEntry>>>>,
     }
 );
 

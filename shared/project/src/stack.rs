@@ -186,7 +186,7 @@ impl Reader<'_> {
         entry
             .hooks
             .iter()
-            .flat_map(|(point, entries)| entries.iter().map(|entry| hook(*point, entry)))
+            .flat_map(|(point, entries)| entries.iter().flatten().map(|entry| hook(*point, entry)))
             .collect()
     }
 

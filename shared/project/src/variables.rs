@@ -42,8 +42,8 @@ impl Project {
                 config
                     .values_mut()
                     .for_each(|value| *value = backend::fill_in(value, environment, name));
-                stack.outline.backend =
-                    Some(backend::address(backend, config, settings.env.get("TF_WORKSPACE")));
+                let address = backend::address(backend, config, settings.env.get("TF_WORKSPACE"));
+                stack.outline.backend = Some(address.with_context(|| format!("stack {name}"))?);
             }
         }
         self.share_sensitivity()?;

@@ -21,6 +21,12 @@ impl File {
         options.leading_zero_numbers_as_strings = true;
         options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
         options.with_snippet = false;
+        // The file's own limit bounds these. What aliases may expand to stays bounded.
+        if let Some(budget) = &mut options.budget {
+            let most = protocol::limits::MANIFEST as usize;
+            (budget.max_nodes, budget.max_events, budget.enforce_alias_anchor_ratio) =
+                (most, 2 * most, false);
+        }
 
         serde_saphyr::from_str_with_options(&self.text, options).map_err(|error| {
             let line = error.location().map_or(1, |location| location.line());
@@ -53,6 +59,12 @@ impl File {
 
 /// Turns the parser's list of what it expected into a hint.
 fn explain(message: &str) -> (String, String) {
+    if message.contains("expected sequence start") {
+        return (
+            "this key takes a list".into(),
+            "write `[one]`, or start each entry with `- `".into(),
+        );
+    }
     let Some((problem, expected)) =
         message.split_once(", expected ").filter(|_| message.starts_with("unknown "))
     else {

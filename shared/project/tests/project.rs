@@ -226,3 +226,66 @@ fn a_damaged_manifest_loads_or_names_a_line() {
         }
     }
 }
+
+#[test]
+fn a_manifest_past_a_limit_is_refused_by_its_name() {
+    let long = format!("version: 1\n{}", "# padding\n".repeat(120_000));
+    assert!(load(&long).unwrap_err().to_string().contains("limit of 1 MiB"));
+
+    let stacks = |count| (0..count).map(|n| format!("  s{n}: {{path: a}}\n")).collect::<String>();
+    assert_eq!(load(&format!("version: 1\nstacks:\n{}", stacks(300))).unwrap().stacks.len(), 300);
+    let error = load(&format!("version: 1\nstacks:\n{}", stacks(301))).unwrap_err();
+    assert!(error.to_string().contains("limit of 300"), "{error}");
+}
+
+#[test]
+fn an_archive_is_not_unpacked_past_the_limit() {
+    let (mut header, into) = (tar::Header::new_gnu(), TempDir::new().unwrap());
+    header.set_path("source/bomb").unwrap();
+    header.set_size(513 << 20);
+    header.set_cksum();
+    let endless = std::io::Read::chain(&header.as_bytes()[..], std::io::repeat(0));
+    assert!(bundle::unpack(endless, into.path()).unwrap_err().to_string().contains("512 MiB"));
+    assert!(!into.path().join("source/bomb").exists());
+}
+
+#[test]
+fn empty_keys_and_an_anchor_in_every_stack_are_read() {
+    let stacks: String = (0..299).map(|n| format!("  s{n}: *first\n")).collect();
+    let first = "  a: &first\n    path: a\n    secrets:\n    hooks:\n      after_apply:\n";
+    let project = load(&format!("version: 1\nenv:\n  # A: b\nstacks:\n{first}{stacks}"));
+    assert_eq!(project.unwrap().stacks.len(), 300);
+    let lone_hook = load("version: 1\nstacks:\n  a:\n    hooks: {after_apply: ./x.sh}");
+    assert!(lone_hook.unwrap_err().to_string().starts_with("ebb.yaml:4: this key takes a list"));
+}
+
+#[test]
+fn ignore_files_count_from_the_repositorys_root_and_yield_to_what_a_stack_names() {
+    let folder = folder(&[
+        (".git/config", ""),
+        (".terraformignore", "*.tfvars\n/infra/big/"),
+        ("infra/ebb.yaml", "version: 1\nstacks: {a: {var_files: [named.tfvars]}}"),
+        ("infra/a/named.tfvars", ""),
+        ("infra/a/private.tfvars", ""),
+        ("infra/big/file", ""),
+    ]);
+    fs::write(folder.path().join("infra/a/main.tf"), b"# caf\xe9\n").unwrap();
+    let (unpacked, _) = repack(&folder.path().join("infra"));
+    let has = ["a/named.tfvars", "a/private.tfvars", "big"]
+        .map(|path| unpacked.path().join("source/infra").join(path).exists());
+    assert_eq!(has, [true, false, false]);
+}
+
+#[test]
+fn a_computed_backend_address_is_refused() {
+    let module = "terraform {\n  backend \"s3\" {\n    key = var.v\n    encrypt = true\n  }\n}\n";
+    let bind = |config: &str| {
+        let folder = folder(&[
+            ("ebb.yaml", &format!("version: 1\nstacks: {{a: {{state: own, {config}}}}}")),
+            ("a/main.tf", module),
+        ]);
+        Project::open(folder.path()).unwrap().bind(&"pr-1".parse().unwrap(), &Variables::default())
+    };
+    assert!(format!("{:#}", bind("").unwrap_err()).contains("`key` is computed"));
+    bind("backend_config: {key: '${environment}'}").unwrap();
+}

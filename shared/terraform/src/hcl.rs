@@ -31,6 +31,36 @@ fn children(node: Node<'_>) -> Vec<Node<'_>> {
     node.named_children(&mut node.walk()).collect()
 }
 
+/// The grammar does not know `1e9`. It gets digits in the exponent's place, and every position
+/// stays that of the real text.
+fn without_exponents(text: &str) -> Vec<u8> {
+    let mut bytes = text.as_bytes().to_vec();
+    let mut in_number = false;
+    for at in 0..bytes.len() {
+        let follows_word =
+            at > 0 && (bytes[at - 1].is_ascii_alphanumeric() || bytes[at - 1] == b'_');
+        if let (true, [b'e' | b'E', b'+' | b'-', b'0'..=b'9', ..]) = (in_number, &bytes[at..]) {
+            bytes[at..at + 2].fill(b'0');
+        } else if let (true, [b'e' | b'E', b'0'..=b'9', ..]) = (in_number, &bytes[at..]) {
+            bytes[at] = b'0';
+        }
+        in_number = bytes[at].is_ascii_digit() && (in_number || !follows_word);
+    }
+    bytes
+}
+
+/// A file cut before each line that starts a top-level block, as `fmt` lays them out.
+pub fn top_level_blocks(text: &str) -> Vec<String> {
+    let mut blocks = vec![String::new()];
+    for line in text.split_inclusive('\n') {
+        if line.starts_with(|c: char| c.is_ascii_lowercase()) && line.contains('{') {
+            blocks.push(String::new());
+        }
+        blocks.last_mut().expect("it starts with one").push_str(line);
+    }
+    blocks
+}
+
 impl<'a> Document<'a> {
     pub fn parse(text: &'a str) -> Self {
         let text = text.trim_start_matches('\u{feff}');
@@ -38,7 +68,10 @@ impl<'a> Document<'a> {
         parser
             .set_language(&tree_sitter_hcl::LANGUAGE.into())
             .expect("the grammar fits the parser");
-        Self { text, tree: parser.parse(text, None).expect("the parser has a language") }
+        Self {
+            text,
+            tree: parser.parse(without_exponents(text), None).expect("the parser has a language"),
+        }
     }
 
     /// The line of the first syntax error.

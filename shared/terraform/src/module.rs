@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 
 use crate::{
     Engine,
-    hcl::{Body, Document, unquote},
+    hcl::{Body, Document, top_level_blocks, unquote},
 };
 
 #[derive(Debug, Default)]
@@ -37,7 +37,8 @@ pub struct Variable {
 #[derive(Debug, Default)]
 pub struct Backend {
     pub kind: String,
-    /// Its attributes as text, with those of nested blocks as `block.attribute`.
+    /// Its attributes as text, with those of nested blocks as `block.attribute`. One that is
+    /// no plain string is given as `${expression}`.
     pub settings: BTreeMap<String, String>,
 }
 
@@ -69,8 +70,20 @@ impl Module {
             }
         } else {
             let document = Document::parse(text);
-            self.has_errors |= document.error_line().is_some();
-            self.add_hcl(document.body());
+            match document.error_line() {
+                None => self.add_hcl(document.body()),
+                Some(_) => self.add_blocks_singly(text),
+            }
+        }
+    }
+
+    /// What the grammar cannot read, rightly or not, must not hide the blocks after it.
+    fn add_blocks_singly(&mut self, text: &str) {
+        self.has_errors = true;
+        for block in top_level_blocks(text) {
+            let header = format!("{}{{}}", block.split('{').next().unwrap_or_default());
+            self.add_hcl(Document::parse(&header).body());
+            self.add_hcl(Document::parse(&block).body());
         }
     }
 
@@ -144,7 +157,8 @@ impl Module {
 }
 
 fn settings_of(body: Body<'_>) -> BTreeMap<String, String> {
-    let text = |expression: &str| unquote(expression).unwrap_or_else(|| expression.to_owned());
+    let text =
+        |expression: &str| unquote(expression).unwrap_or_else(|| format!("${{{expression}}}"));
     let mut settings: BTreeMap<_, _> =
         body.attributes().map(|a| (a.name.to_owned(), text(a.expression))).collect();
     for block in body.blocks() {
@@ -191,6 +205,17 @@ mod tests {
         assert_eq!(module.local_modules, ["../m".to_owned()].into());
         assert!(module.outputs.contains("o"));
         assert_eq!(module.backend.unwrap().settings["key"], "a/b");
+    }
+
+    #[test]
+    fn what_the_grammar_trips_over_hides_nothing_after_it() {
+        for odd in
+            ["x = 1e9", "x = -1.5E+3", "x = {\n    a = b\n    (c) = 1\n    (d) = 2\n  }", "x = ("]
+        {
+            let mut module = Module::default();
+            module.add_file("main.tf", &format!("locals {{\n  {odd}\n}}\nvariable \"v1e2\" {{}}\nterraform {{\n  backend \"s3\" {{}}\n}}\n"));
+            assert!(module.variables.contains_key("v1e2") && module.backend.is_some(), "{odd}");
+        }
     }
 
     #[test]

@@ -124,6 +124,7 @@ mod tests {
                 .unwrap();
         assert_eq!(clean, saved);
         assert_eq!(clean["a"].leaves(), ["x"]);
+        assert_eq!(parse_var_file("a.tfvars", "n = 1e5").unwrap()["n"], Setting::Hcl("1e5".into()));
     }
 
     #[test]
