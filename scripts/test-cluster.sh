@@ -26,11 +26,11 @@ start_again() {
     find_ports
 }
 
-# streams [NODE]; the monitoring port listens only inside a node.
+# The monitoring port listens only inside a node.
 streams() {
     local url='http://127.0.0.1:8222/jsz?streams=true&config=true'
     # The two NATS images have different clients.
-    compose exec -T "${1:-nats}" sh -c "wget -qO- '$url' 2>/dev/null || curl -fsS '$url'" |
+    compose exec -T nats sh -c "wget -qO- '$url' 2>/dev/null || curl -fsS '$url'" |
         jq '[.account_details[].stream_detail[]]'
 }
 
@@ -43,18 +43,9 @@ expect_three_replicas() {
     say "All $(jq length <<<"$all") streams have three replicas"
 }
 
-# leaders [NODE]; prints each stream with the service that leads it.
+# Prints each stream with the service that leads it.
 leaders() {
-    streams "$@" | jq -r '.[] | "\(.name) \(.cluster.leader // "none" | sub("-1$"; ""))"'
-}
-
-wait_for_elections_without() {
-    local witness=nats found deadline=$((SECONDS + 60))
-    [[ $1 != nats ]] || witness=nats-2
-    while found=$(leaders "$witness") && grep -qE " ($1|none)$" <<<"$found"; do
-        ((SECONDS < deadline)) || die "streams have no leader:"$'\n'"$found"
-        sleep 0.5
-    done
+    streams | jq -r '.[] | "\(.name) \(.cluster.leader // "none" | sub("-1$"; ""))"'
 }
 
 # reachable_from NETWORK HOST/PORT...; prints those that accept a connection.
@@ -108,7 +99,6 @@ expect_three_replicas
 leader=$(leaders | awk '$1 == "EBB_RECORDS" { print $2 }')
 say "Bringing another up without $leader, which leads the records"
 compose --progress quiet kill "$leader"
-wait_for_elections_without "$leader"
 ebb up second examples/hello
 expect_status second ready 4
 start_again "${nodes[@]}"

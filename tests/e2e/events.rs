@@ -67,6 +67,7 @@ fn events_are_cloud_events_and_a_repeated_id_is_the_same_request() {
     }
     assert_eq!(events[5].json()["data"]["report"], report);
 
+    assert_has(ebb.exits(1, "destroy pr-1 --id first").stderr, "that of an earlier up");
     ebb.broker.publish("ebb.request.destroy.pr-1", "");
     ebb.wait_for_status("pr-1", "destroyed");
     ebb.ok("up pr-1 --id first");

@@ -80,11 +80,11 @@ fn an_unchanged_push_just_before_expiry_starts_the_ttl_again() {
     let mut ebb = Ebb::with_app("tofu");
     ebb.ok("up pr-1 --ttl 1s");
     assert_has(&wait_until_due(&ebb, "")["reason"], "expired at");
-    let before = ebb.status("pr-1")["expires_at"].to_string();
+    let before = ebb.status("pr-1")["expires_at"].take();
 
     race_with_gc(&mut ebb, "gc", "up pr-1");
     assert_eq!(results(&ebb.status("pr-1")["run"]), "app=unchanged");
-    assert!(ebb.status("pr-1")["expires_at"].to_string() > before);
+    assert!(ebb.status("pr-1")["expires_at"].as_str() > before.as_str());
     assert_eq!(ebb.cloud.things(), ["pr-1/app"]);
 }
 

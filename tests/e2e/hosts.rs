@@ -37,6 +37,8 @@ fn a_destroy_waits_for_a_lost_host_says_so_and_then_names_what_may_be_left() {
     assert_eq!(ebb.steps("pr-1"), ["app:plan", "app:apply"]);
 
     ebb.ok("recover pr-1 --forget * --forget terraform_data.work");
+    ebb.cloud.allow("apply/pr-1/app");
+    ebb.ok("up pr-1");
     ebb.ok("destroy pr-1");
     ebb.cloud.assert_empty();
 }

@@ -50,3 +50,15 @@ fn a_broker_that_is_missing_or_not_set_up_is_named() {
     broker.process.signal("STOP");
     assert_has(ebb(&list).exits(1).stderr, "cannot connect to NATS at 127.0.0.1:");
 }
+
+#[test]
+fn variables_and_state_past_their_limits_are_refused_before_any_broker_is_asked() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().set_len(257 << 20).unwrap();
+    let path = file.path().display();
+    assert_has(
+        ebb(&format!("up pr-1 examples/hello --var-file {path}")).exits(1).stderr,
+        "limit of 16 MiB",
+    );
+    assert_has(ebb(&format!("state push pr-1 app {path}")).exits(1).stderr, "limit of 256 MiB");
+}

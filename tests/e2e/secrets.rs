@@ -70,6 +70,11 @@ fn planted_secrets_are_in_no_log_event_status_or_report(engine: &str) {
         ["status pr-1 --json", "list --json", "history pr-1 --json"].map(|command| ebb.ok(command)),
     );
 
+    ebb.project.write("rollback.tfstate", &ebb.ok("state pull pr-1 app").stdout);
+    ran.extend(
+        ["state push pr-1 app rollback.tfstate", "output pr-1"].map(|command| ebb.ok(command)),
+    );
+
     assert_has(&ran[0].stderr, "plain (sensitive)");
     assert_has(&ran[0].stderr, "got (sensitive) (sensitive)");
     seen.extend(ran.into_iter().flat_map(|ran| [ran.stdout, ran.stderr]));

@@ -5,13 +5,17 @@ use std::io::{ErrorKind, Write, stderr, stdout};
 use anyhow::Result;
 use serde::Serialize;
 
-/// Exactly these bytes.
+/// Exactly these bytes. A reader that has left, as `head` does, changes no exit code.
 pub fn raw(bytes: &[u8]) -> Result<()> {
+    while_read(bytes).map(drop)
+}
+
+/// Says whether anyone still reads.
+pub fn while_read(bytes: &[u8]) -> Result<bool> {
     let mut stdout = stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
-        // The reader, such as `head`, has all it wants.
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
-        written => Ok(written?),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        written => Ok(written.map(|()| true)?),
     }
 }
 

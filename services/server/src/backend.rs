@@ -122,11 +122,6 @@ pub async fn write(
         .map_err(|error| Problem(StatusCode::BAD_REQUEST, format!("{error:#}")))?;
     let state = worker::state::put(&store, copy.path(), &file).await?;
 
-    let save = Input::SaveState {
-        stack,
-        writer: Writer::Step(attempt),
-        state,
-        addresses: file.addresses(),
-    };
+    let save = Input::SaveState { stack, writer: Writer::Step(attempt), state, ids: file.ids() };
     check_write(&store.decide(&name, save).await?, attempt)
 }

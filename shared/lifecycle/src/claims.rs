@@ -134,7 +134,7 @@ impl Environment {
             return;
         };
         if let Some(stack) = step.stack.clone().filter(|_| step.action.writes_state()) {
-            self.note_lost(attempt, stack);
+            self.note_lost(attempt, stack, step.action);
         }
         self.finish_unseen(attempt, journal, "nobody saw it end, and it is presumed lost");
     }

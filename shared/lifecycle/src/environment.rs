@@ -102,8 +102,8 @@ impl Environment {
             Input::Finish { attempt, result } => self.finish(attempt, *result),
             Input::Presume { attempt, unaccounted } => self.presume(attempt, unaccounted),
             Input::AckSeen { run } => self.ack_seen(run),
-            Input::SaveState { stack, writer, state, addresses } => {
-                self.save_state(&stack, writer, state, &addresses);
+            Input::SaveState { stack, writer, state, ids } => {
+                self.save_state(&stack, writer, state, &ids);
             }
             Input::Published { through } => self.outbox.retain(|message| message.id > through),
         }

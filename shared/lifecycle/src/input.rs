@@ -1,6 +1,6 @@
 //! All that can happen to an environment.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use protocol::{
     Period, PlanId, RunId, StackName,
@@ -11,8 +11,8 @@ use protocol::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attempt, Blueprint, DestroyOptions, Holder, Object, Outputs, Plan, SavedPlan, Settings, State,
-    StepId, UpOptions, Writer,
+    Attempt, Blueprint, DestroyOptions, Holder, Object, Outputs, Plan, ResourceIds, SavedPlan,
+    Settings, State, StepId, UpOptions, Writer,
 };
 
 #[derive(Clone, Debug)]
@@ -33,8 +33,8 @@ pub enum Input {
     Presume { attempt: Attempt, unaccounted: Vec<Unaccounted> },
     /// A destroyer has received the ack.
     AckSeen { run: RunId },
-    /// A new version of a state, which holds the resources at `addresses`.
-    SaveState { stack: StackName, writer: Writer, state: State, addresses: BTreeSet<String> },
+    /// A new version of a state, with the resources that it holds.
+    SaveState { stack: StackName, writer: Writer, state: State, ids: ResourceIds },
     /// The outbox has been published up to and including this message.
     Published { through: u64 },
 }
@@ -143,8 +143,8 @@ pub struct StepResult {
     pub outputs: Option<Outputs>,
     /// How many resources a stack's own backend holds.
     pub resources: Option<u32>,
-    /// The addresses in the state that it left.
-    pub in_state: BTreeSet<String>,
+    /// The resources in the state that it left.
+    pub in_state: ResourceIds,
     /// What it began to create and left in no state. None where that is not known.
     pub unaccounted: Option<Vec<Unaccounted>>,
     pub note: Option<String>,
@@ -154,7 +154,7 @@ pub struct StepResult {
 pub enum Outcome {
     Succeeded,
     Fetched(Blueprint),
-    Planned(Plan),
+    Planned(Box<Plan>),
     /// A value that the stack reads is not known yet.
     Waiting,
     /// An upstream stack's outputs are not those that the saved plan was made with.
@@ -186,7 +186,7 @@ impl From<Outcome> for StepResult {
             workspace: None,
             outputs: None,
             resources: None,
-            in_state: BTreeSet::new(),
+            in_state: ResourceIds::new(),
             unaccounted: None,
             note: None,
         }

@@ -38,7 +38,7 @@ pub use chores::{Chore, Collection, Groups};
 pub use environment::Environment;
 pub use input::{Ask, Input, Outcome, Refused, Request, Source, StepResult};
 pub use lifetime::{Lifetime, Settings};
-pub use lost::UNKNOWN_RESOURCES;
+pub use lost::{ResourceIds, UNKNOWN_RESOURCES, is_in_state};
 pub use object::{Object, Shelf};
 pub use outbox::{HistoryEntry, Message, Outgoing};
 pub use plans::{PendingChanges, Plan, SavedPlan};

@@ -4,23 +4,33 @@
 //! container is seen exited or a person clears it. Its state is kept whenever it arrives, and
 //! becomes the current one only if nothing has been built on the state before it.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use protocol::{EnvironmentName, StackName, Timestamp, report::Refusal, status::Unaccounted};
 use serde::{Deserialize, Serialize};
 
-use crate::{Attempt, Environment, Refused, Stack, StepResult};
+use crate::{Action, Attempt, Environment, Refused, Stack, StepResult};
 
 /// The address that stands for whatever a lost apply may have created unseen.
 pub const UNKNOWN_RESOURCES: &str = "*";
 /// How long a lost attempt's token still opens the state server.
 const LATE_STATE_WINDOW: Duration = Duration::from_secs(30 * 24 * 3600);
 
+/// The resources of a state: each one's address and, if it has one, its id.
+pub type ResourceIds = BTreeMap<String, Option<String>>;
+
+/// The address alone proves nothing: it may be that of the resource that was being replaced.
+pub fn is_in_state(resource: &Unaccounted, state: &ResourceIds) -> bool {
+    resource.id.is_some()
+        && state.get(&resource.address).is_some_and(|id| id.is_none() || *id == resource.id)
+}
+
 /// An attempt that was presumed to have ended, and whose state may yet arrive.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Lost {
     attempt: Attempt,
     stack: StackName,
+    action: Action,
     since: Timestamp,
     /// Something has been planned or written since, so its state would undo that.
     is_overtaken: bool,
@@ -49,8 +59,8 @@ impl Stack {
 }
 
 impl Environment {
-    pub(crate) fn note_lost(&mut self, attempt: Attempt, stack: StackName) {
-        self.lost.push(Lost { attempt, stack, since: self.now(), is_overtaken: false });
+    pub(crate) fn note_lost(&mut self, attempt: Attempt, stack: StackName, action: Action) {
+        self.lost.push(Lost { attempt, stack, action, since: self.now(), is_overtaken: false });
     }
 
     pub(crate) fn expire_lost(&mut self) {
@@ -92,8 +102,11 @@ impl Environment {
     pub(crate) fn lost_step_ended(&mut self, attempt: Attempt, result: StepResult) {
         let Some(index) = self.lost.iter().position(|lost| lost.attempt == attempt) else { return };
         let is_overtaken = self.is_overtaken(attempt);
-        let Lost { stack: name, .. } = self.lost.remove(index);
-        let is_whole_account = !is_overtaken && self.lost.iter().all(|other| other.stack != name);
+        let Lost { stack: name, action, .. } = self.lost.remove(index);
+        // An apply starts only with nothing unaccounted for, so all that is listed is its own.
+        let is_whole_account = action == Action::Apply
+            && !is_overtaken
+            && self.lost.iter().all(|other| other.stack != name);
 
         let (Some(stack), Some(missing)) = (self.stacks.get_mut(&name), result.unaccounted) else {
             return;
@@ -130,4 +143,18 @@ impl Environment {
 
 fn names(text: &str, stack: &StackName, address: &str) -> bool {
     text == address || text == format!("{stack}:{address}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replacement_is_not_in_a_state_that_has_its_predecessor() {
+        let state = ResourceIds::from([("a.b".into(), Some("old".into()))]);
+        let is_there = |id: Option<&str>| {
+            is_in_state(&Unaccounted { address: "a.b".into(), id: id.map(Into::into) }, &state)
+        };
+        assert_eq!([Some("old"), Some("new"), None].map(is_there), [true, false, false]);
+    }
 }

@@ -41,7 +41,7 @@ impl Environment {
         }
         let is_plain_destroy =
             matches!(leg, Leg::Destroying | Leg::Cleaning) && run.stacks[name].plan.is_none();
-        if !run.job.is_read_only() && !is_plain_destroy {
+        if !run.job.is_read_only() && !is_plain_destroy && !rest.is_empty() {
             self.overtake_lost_steps(name);
         }
         run.work(name).stage = Stage::Running { leg, rest };

@@ -55,7 +55,7 @@ impl Environment {
 
         match result.outcome {
             Outcome::Planned(plan) => {
-                run.work(name).plan = Some(plan);
+                run.work(name).plan = Some(*plan);
                 self.proceed(run, name);
             }
             Outcome::Succeeded | Outcome::Fetched(_) => {
@@ -163,7 +163,7 @@ impl Environment {
         if action.writes_state() {
             stack.resources = result.resources.unwrap_or(stack.resources);
             stack.outputs = result.outputs.clone().or(stack.outputs.take());
-            stack.unaccounted.retain(|resource| !result.in_state.contains(&resource.address));
+            stack.unaccounted.retain(|resource| !crate::is_in_state(resource, &result.in_state));
             stack.add_unaccounted(result.unaccounted.iter().flatten().cloned());
         }
     }

@@ -3,12 +3,13 @@
 //! There is no lock to take or leave behind: the right to write belongs to a launched attempt and
 //! ends with it.
 
-use std::collections::BTreeSet;
-
 use protocol::{StackName, Timestamp, report::Refusal, status::Status};
 use serde::{Deserialize, Serialize};
 
-use crate::{Attempt, Environment, HistoryEntry, Object, Outputs, Refused, stack::Condition};
+use crate::{
+    Attempt, Environment, HistoryEntry, Object, Outputs, Refused, ResourceIds, is_in_state,
+    stack::Condition,
+};
 
 /// One version of a managed state.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -91,7 +92,7 @@ impl Environment {
         name: &StackName,
         writer: Writer,
         state: State,
-        addresses: &BTreeSet<String>,
+        ids: &ResourceIds,
     ) {
         let may_write = |attempt| self.access(attempt) == Access::Write(name.clone());
         let (saved_by, is_current) = match writer {
@@ -112,7 +113,7 @@ impl Environment {
             stack.state = Some(state.clone());
             stack.resources = state.resources;
             stack.condition = Condition::Partial;
-            stack.unaccounted.retain(|resource| !addresses.contains(&resource.address));
+            stack.unaccounted.retain(|resource| !is_in_state(resource, ids));
         }
         if let Writer::Push(outputs) = writer {
             stack.outputs = Some(outputs);

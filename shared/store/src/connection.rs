@@ -30,11 +30,19 @@ pub struct BrokerSettings {
     pub nats_creds: Option<PathBuf>,
 }
 
+/// A request to a dead leader is never answered. It must be sent again once there is a new one.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// How long a call waits for a broker that does not answer.
 #[derive(Clone, Copy, Debug)]
 pub enum Patience {
     Forever,
     For(Duration),
+}
+
+impl Patience {
+    /// Outlasts the election of a new leader.
+    pub const BRIEF: Self = Self::For(Duration::from_secs(20));
 }
 
 #[derive(Clone)]
@@ -66,7 +74,10 @@ impl Store {
         let first = servers.first().ok_or_else(|| failure("EBB_NATS_URL", &"it is not set"))?;
 
         // Only a ping notices a frozen server.
-        let mut options = ConnectOptions::new().name("ebb").ping_interval(Duration::from_secs(2));
+        let mut options = ConnectOptions::new()
+            .name("ebb")
+            .ping_interval(Duration::from_secs(2))
+            .request_timeout(Some(REQUEST_TIMEOUT));
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         match (first.username().map(decode), first.password().map(decode)) {
             // With an inbox for each user, the broker can keep one from reading another's replies.
@@ -95,8 +106,7 @@ impl Store {
             .map_err(|error| failure(&shown, &error))?
             .map_err(|error| failure(&shown, &error))?;
 
-        let (jetstream, patience) =
-            (jetstream::new(client.clone()), Patience::For(Duration::from_secs(10)));
+        let (jetstream, patience) = (jetstream::new(client.clone()), Patience::BRIEF);
         Ok(Self { client, jetstream, patience, installation: Arc::default(), key: Arc::default() })
     }
 

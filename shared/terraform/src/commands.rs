@@ -135,14 +135,16 @@ impl Commands<'_> {
         )
     }
 
-    /// The variables are given again: ephemeral ones are not in the plan, and tofu compares the
-    /// others with its own files.
+    /// Newer engines need the variables again: ephemeral ones are not in the plan, and tofu
+    /// compares the others with its own files. Older ones refuse them.
     pub fn apply(&self) -> String {
+        let (engine, variables, plan) = (self.engine, self.variables(), files::PLAN);
         self.write(&format!(
-            "run {} apply -json -input=false {} /ebb/in/{}",
-            self.engine,
-            self.variables(),
-            files::PLAN
+            "case $({engine} version) in\n\
+             'Terraform v1.'?.* | 'OpenTofu v1.'?.* | 'OpenTofu v1.10.'*) set -- ;;\n\
+             *) set -- {variables} ;;\n\
+             esac\n\
+             run {engine} apply -json -input=false \"$@\" /ebb/in/{plan}"
         ))
     }
 

@@ -1,7 +1,7 @@
 //! Reading a state file, without holding its resources' attributes in memory.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     io::{BufReader, Read},
 };
 
@@ -89,12 +89,8 @@ impl StateFile {
         self.managed().count().try_into().unwrap_or(u32::MAX)
     }
 
-    pub fn addresses(&self) -> BTreeSet<String> {
-        self.ids().map(|(address, _)| address).collect()
-    }
-
     /// Each managed instance's address and, if it has one, its id.
-    pub fn ids(&self) -> impl Iterator<Item = (String, Option<String>)> {
+    pub fn ids(&self) -> BTreeMap<String, Option<String>> {
         let address = |(resource, instance): (&Resource, &Instance)| {
             let module =
                 resource.module.as_ref().map(|module| format!("{module}.")).unwrap_or_default();
@@ -106,7 +102,7 @@ impl StateFile {
             let id = instance.attributes.id.as_ref().and_then(|id| id.leaves().pop());
             (format!("{module}{}.{}{}", resource.kind, resource.name, key.unwrap_or_default()), id)
         };
-        self.managed().map(address)
+        self.managed().map(address).collect()
     }
 }
 
@@ -122,7 +118,10 @@ mod tests {
              "instances": [{"index_key": 0}, {"index_key": "a\u0026b"}]}]}"#;
         let state = StateFile::read(&state[..]).unwrap();
         assert_eq!(state.resource_count(), 2);
-        assert_eq!(Vec::from_iter(state.addresses()), ["module.m.t.n[\"a&b\"]", "module.m.t.n[0]"]);
+        assert_eq!(
+            Vec::from_iter(state.ids().into_keys()),
+            ["module.m.t.n[\"a&b\"]", "module.m.t.n[0]"]
+        );
     }
 
     #[test]

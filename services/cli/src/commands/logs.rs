@@ -38,7 +38,10 @@ impl Session {
                     ),
                     false => print::inert(&format!("{origin} {} | {line}\n", batch.step)),
                 };
-                print::raw(batch.lines.iter().map(line).collect::<String>().as_bytes())?;
+                if !print::while_read(batch.lines.iter().map(line).collect::<String>().as_bytes())?
+                {
+                    return Ok(());
+                }
                 (pause, is_empty) = (Pause::default(), false);
             }
             if is_over {

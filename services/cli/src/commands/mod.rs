@@ -8,8 +8,6 @@ mod requests;
 mod source;
 mod state;
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 pub use inspect::{shown_outputs, status_of};
 use lifecycle::Environment;
@@ -30,7 +28,7 @@ pub struct Session {
 
 impl Session {
     async fn connect(&self) -> Result<Store> {
-        Ok(Store::connect(&self.broker, Patience::For(Duration::from_secs(10))).await?)
+        Ok(Store::connect(&self.broker, Patience::BRIEF).await?)
     }
 }
 

@@ -8,7 +8,7 @@ use protocol::{Timestamp, limits};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
-use super::{Session, environment};
+use super::{Session, environment, shown_outputs};
 use crate::{arguments::StackTarget, print};
 
 impl Session {
@@ -77,14 +77,21 @@ impl Session {
             "this state has another lineage than that of {stack}, whose resources it would drop\n  hint: pass --force if that is meant"
         );
 
-        let (state, addresses) =
-            (worker::state::put(&store, copy.path(), &file).await?, file.addresses());
+        let (state, ids) = (worker::state::put(&store, copy.path(), &file).await?, file.ids());
+        // An output can be withheld for a secret in it that only its step was told of.
+        let (mut outputs, shown) = (
+            file.outputs,
+            shown_outputs(&store, &before).await?.remove(&stack).unwrap_or_default(),
+        );
+        for (name, output) in &mut outputs {
+            output.sensitive |= shown.get(name).is_some_and(|shown| shown.sensitive);
+        }
         let writer =
-            Writer::Push(worker::outputs::put(&store, file.outputs, &BTreeSet::new(), None).await?);
+            Writer::Push(worker::outputs::put(&store, outputs, &BTreeSet::new(), None).await?);
         let after = store
             .decide(
                 name,
-                Input::SaveState { stack: stack.clone(), writer, state: state.clone(), addresses },
+                Input::SaveState { stack: stack.clone(), writer, state: state.clone(), ids },
             )
             .await?;
         ensure!(

@@ -23,11 +23,13 @@ impl Liveness {
         Self { grace, next_look: Instant::now() + delay, missing_since: None }
     }
 
-    /// A needed role that has had no live worker for the whole grace.
+    /// A needed role that has had no live worker for the whole grace. A step that is `in_flight`
+    /// can be adopted by a worker of any role.
     pub async fn missing(
         &mut self,
         store: &Store,
         needed: impl IntoIterator<Item = Role>,
+        in_flight: Option<Role>,
     ) -> Result<Option<Role>> {
         if Instant::now() < self.next_look {
             return Ok(None);
@@ -36,6 +38,7 @@ impl Liveness {
         let workers = store.live_workers().await?;
         let missing =
             needed.into_iter().find(|role| workers.iter().all(|worker| worker.role != Some(*role)));
+        let missing = missing.or(in_flight.filter(|_| workers.is_empty()));
         self.missing_since = missing.map(|_| self.missing_since.unwrap_or_else(Instant::now));
         Ok(missing
             .filter(|_| self.missing_since.is_some_and(|since| since.elapsed() >= self.grace)))

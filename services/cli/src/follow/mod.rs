@@ -6,7 +6,7 @@ mod progress;
 
 use std::{collections::BTreeMap, pin::Pin, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use lifecycle::{HistoryEntry, Role};
 pub use lines::LogReader;
 use liveness::Liveness;
@@ -79,7 +79,7 @@ impl Sent {
             .submit(verb, &environment, &body(Some(id.clone())))
             .await
             .context("cannot send the request")?;
-        Ok(Self {
+        let sent = Self {
             store: patient(store.clone()),
             environment,
             verb,
@@ -88,7 +88,17 @@ impl Sent {
             events,
             is_repeat,
             termination,
-        })
+        };
+        // A destroy that is taken for the up of the same id must not pass as done.
+        if let Some(kind) = verb.run_kind().filter(|_| is_repeat) {
+            let earlier = sent.report_now(run).await?.kind;
+            ensure!(
+                earlier == kind,
+                "the id {} is that of an earlier {earlier}; give this {kind} its own",
+                sent.id
+            );
+        }
+        Ok(sent)
     }
 
     /// With `may_queue` it is no error that no worker is running.
@@ -110,11 +120,12 @@ impl Sent {
                         _ => {}
                     }
                 }
-                if let Some(role) = liveness.missing(store, [Role::of_request(*verb)]).await? {
+                if let Some(role) = liveness.missing(store, [Role::of_request(*verb)], None).await?
+                {
                     let problem = format!(
                         "no {role} is running; the request stays queued until an ebb-{role} starts"
                     );
-                    anyhow::ensure!(may_queue, problem);
+                    ensure!(may_queue, problem);
                     print::note(format!("warning: {problem}"));
                     return Ok(Answer::Queued);
                 }
@@ -164,10 +175,10 @@ impl Sent {
 
     /// Shows a run's progress, and gives its final report.
     pub async fn follow(&mut self, run: RunId, verbose: bool) -> Result<Report> {
-        if run == self.run {
-            if let Answer::Rejected(data) = self.answer(false).await? {
-                return data.report.context(data.reason.unwrap_or_default());
-            }
+        if run == self.run
+            && let Answer::Rejected(data) = self.answer(false).await?
+        {
+            return data.report.context(data.reason.unwrap_or_default());
         }
         let mut progress = Progress::new(verbose);
         if self.is_repeat {
@@ -214,7 +225,8 @@ async fn watch(
         if let Some(report) = record.report(run) {
             progress.update(&report);
         }
-        if let Some(role) = liveness.missing(store, record.needed_roles()).await? {
+        let in_flight = record.steps.values().next().map(|step| step.role);
+        if let Some(role) = liveness.missing(store, record.needed_roles(), in_flight).await? {
             bail!(
                 "no {role} is running; the run goes on once an ebb-{role} starts\n  hint: follow it then with `ebb logs {environment} -f`"
             );

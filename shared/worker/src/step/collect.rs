@@ -1,7 +1,5 @@
 //! Reading the result out of a container that has exited.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context as _, Result};
 use lifecycle::{Action, Attempt, Input, Outcome, Refused, Shelf, StepResult, Writer};
 use protocol::{EnvironmentName, StackName, Value, report::Refusal, status::Unaccounted};
@@ -15,13 +13,10 @@ use super::{
 };
 use crate::{Worker, outputs, state};
 
-/// What a journal has and a state does not. A replaced resource is there under another id.
+/// What a journal has and a state does not.
 pub fn missing_from(state: &StateFile, mut journal: Vec<Unaccounted>) -> Vec<Unaccounted> {
-    let ids: BTreeMap<_, _> = state.ids().collect();
-    journal.retain(|entry| {
-        ids.get(&entry.address)
-            .is_none_or(|id| entry.id.is_some() && id.is_some() && *id != entry.id)
-    });
+    let ids = state.ids();
+    journal.retain(|resource| !lifecycle::is_in_state(resource, &ids));
     journal
 }
 
@@ -102,8 +97,9 @@ impl Worker {
         if context.action.writes_state() {
             self.collect_state(container, context, stack, &exit, &results, &mut result).await?;
         } else if context.action == Action::Plan && matches!(result.outcome, Outcome::Succeeded) {
-            result.outcome =
-                Outcome::Planned(self.collect_plan(context, stack, &exit, &results).await?);
+            result.outcome = Outcome::Planned(Box::new(
+                self.collect_plan(context, stack, &exit, &results).await?,
+            ));
         }
         if let Some(workspace) = results.workspace() {
             result.workspace = Some(self.store.put_file(Shelf::Private, &workspace).await?);
@@ -124,7 +120,7 @@ impl Worker {
         let mut is_saved = results.file(files::ENDED).is_some();
         if exit.code != 0 {
             match self.rescue(container, context, stack).await? {
-                Rescue::NothingToRescue => {}
+                Rescue::Needless => {}
                 Rescue::Stored => {
                     is_saved = stack.settings.own_backend.is_none();
                     result.note = Some("the engine could not save its state, and ebb rescued it; see `ebb state history`".into());
@@ -144,7 +140,7 @@ impl Worker {
             Some(missing_from(state.as_ref().unwrap_or(&StateFile::default()), unsaved));
         let Some(state) = state else { return Ok(()) };
         result.resources = stack.settings.own_backend.as_ref().map(|_| state.resource_count());
-        result.in_state = state.addresses();
+        result.in_state = state.ids();
         // A destroy that fails part way drops every output, and its hooks will want them again.
         if context.action == Action::Apply {
             let all = if exit.code == 0 { with_nulls(stack, state.outputs) } else { state.outputs };
@@ -166,19 +162,14 @@ impl Worker {
         let path = files
             .file(files::ERRORED_STATE)
             .filter(|path| path.metadata().is_ok_and(|file| file.len() > 0));
-        let Some(path) = path else { return Ok(Rescue::NothingToRescue) };
+        let Some(path) = path else { return Ok(Rescue::Needless) };
         let (environment, attempt) = (&context.log.environment, context.log.attempt);
         let (file, writer, rescue) = match state::read(&path).await {
             Ok(file) => (file, Writer::Step(attempt), Rescue::Stored),
             Err(_) => (StateFile::default(), Writer::Unreadable(attempt), Rescue::Unreadable),
         };
         let state = state::put(&self.store, &path, &file).await?;
-        let save = Input::SaveState {
-            stack: stack.name.clone(),
-            writer,
-            state,
-            addresses: file.addresses(),
-        };
+        let save = Input::SaveState { stack: stack.name.clone(), writer, state, ids: file.ids() };
         if self.store.decide(environment, save).await?.access(attempt) == lifecycle::Access::Later {
             return Err(
                 store::Error::Unavailable("a later step is writing this state".into()).into()
@@ -236,7 +227,7 @@ impl Worker {
 }
 
 enum Rescue {
-    NothingToRescue,
+    Needless,
     Stored,
     Unreadable,
 }

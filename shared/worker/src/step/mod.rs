@@ -136,7 +136,11 @@ impl Worker {
             Some(container) => match Context::read(container).await {
                 Ok(context) => self.see_through(container, &context).await?,
                 // What a later release has started is left to a worker of that release.
-                Err(error) if error.is::<store::Error>() || error.is::<runner::Error>() => {
+                Err(error)
+                    if error.is::<store::Error>()
+                        || error.is::<runner::Error>()
+                        || error.is::<std::io::Error>() =>
+                {
                     return Err(error);
                 }
                 Err(_) => {
@@ -162,7 +166,7 @@ impl Worker {
                 self.result_without_container(name, attempt).await
             }
             // An apply's only state may still be in the container.
-            Err(error) if is_transient(&error) || error.is::<runner::Error>() => Err(error),
+            Err(error) if is_transient(&error) || context.action.writes_state() => Err(error),
             Err(error) => Ok(failure(&error)),
             result => result,
         }
