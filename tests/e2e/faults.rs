@@ -32,6 +32,27 @@ fn an_apply_outlives_its_applier_with_its_state_and_log_whole() {
 }
 
 #[test]
+fn sigterm_hands_a_step_over_or_else_drains_it() {
+    let mut ebb = Ebb::with_app("tofu");
+    // With this lease, only a handover can bring another worker to the step in time.
+    ebb.set("EBB_LEASE", "1h").run_services(&["applier"]);
+    let up = ebb.hold_in_mid_apply("handed-over");
+    ebb.terminate("applier").wait().exits(0);
+    ebb.cloud.allow("apply/handed-over/app");
+    up.wait().exits(0);
+
+    let mut alone = Ebb::with_app("tofu");
+    let up = alone.hold_in_mid_apply("drained");
+    for neighbour in ["planner", "destroyer"] {
+        alone.terminate(neighbour).wait().exits(0);
+    }
+    let applier = alone.terminate("applier");
+    alone.cloud.allow("apply/drained/app");
+    applier.wait().exits(0);
+    up.wait().exits(0);
+}
+
+#[test]
 fn a_destroy_cancels_an_apply_whose_applier_is_dead() {
     let mut ebb = with_short_lease();
     let _up = ebb.hold_in_mid_apply("pr-1");

@@ -114,6 +114,12 @@ impl Ebb {
         self.services.remove(name).unwrap();
     }
 
+    /// Sends SIGTERM, and gives the process to wait for.
+    pub fn terminate(&mut self, name: &str) -> Process {
+        self.service(name).signal("TERM");
+        self.services.remove(name).unwrap()
+    }
+
     pub fn restart_broker(&mut self) {
         self.while_broker_is_stopped(|_| {});
     }
