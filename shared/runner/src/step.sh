@@ -25,10 +25,13 @@ run_as() {
   return "$_code"
 }
 
-# Providers are large, and every init installs them again.
 save_workspace() {
-  tar -cf /ebb/out/workspace.tar --exclude='*/.terraform/providers' --exclude='*/errored.tfstate' \
-    -C /ebb source && : >/ebb/out/saved
+  # A later step would take this for its own unsaved state.
+  [ ! -s errored.tfstate ] || return 1
+  # Providers are large, and every init installs them again. An image need not have `rm`, and not
+  # every BusyBox tar can exclude.
+  rm -rf .terraform/providers 2>/dev/null || set -- --exclude='*/.terraform/providers'
+  tar -cf /ebb/out/workspace.tar "$@" -C /ebb source && : >/ebb/out/saved
 }
 
 if [ -e /ebb/in/workspace.tar ]; then
