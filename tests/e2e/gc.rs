@@ -19,7 +19,7 @@ fn wait_until_due(ebb: &Ebb, flags: &str) -> Value {
 
 /// Has gc's request reach the broker just after `overtaking`, which gc did not see.
 fn race_with_gc(ebb: &mut Ebb, gc: &str, overtaking: &str) {
-    ["planner", "applier", "destroyer"].iter().for_each(|name| ebb.kill(name));
+    ["planner", "applier", "destroyer"].iter().for_each(|name| drop(ebb.terminate(name).wait()));
     ebb.ok(&format!("{overtaking} --no-wait"));
     assert_eq!(ebb.json(gc)[0]["action"], "destroy");
     ebb.run_services(&["destroyer", "planner", "applier"]);

@@ -42,7 +42,7 @@ fn every_step_sees_the_documented_context_and_the_files_of_earlier_ones() {
     let ebb = with_hooks(&HOOKS.map(|hook| format!("{hook}: [./report.sh]")).join(", "));
     let script = r#"#!/bin/sh -e
         echo "$EBB_STEP" >>trail
-        env | curl -fsS --data-binary @- "$CLOUD/data/env-$EBB_STEP"
+        env -0 | curl -fsS --data-binary @- "$CLOUD/data/env-$EBB_STEP"
         cat trail ${EBB_PLAN_JSON-} ${EBB_OUTPUTS-} | curl -fsS --data-binary @- "$CLOUD/data/files-$EBB_STEP"
         echo {}"#;
     let engine_steps = r#"
@@ -59,7 +59,7 @@ fn every_step_sees_the_documented_context_and_the_files_of_earlier_ones() {
     ebb.ok("destroy pr-1");
 
     let names = |env: &str| {
-        env.lines()
+        env.split('\0')
             .filter_map(|line| Some(line.split_once('=')?.0.to_owned()))
             .collect::<BTreeSet<_>>()
     };
@@ -70,7 +70,7 @@ fn every_step_sees_the_documented_context_and_the_files_of_earlier_ones() {
         "--entrypoint=sh",
         STEP_IMAGE,
         "-c",
-        "cd /; OLDPWD= CLOUD= env",
+        "cd /; OLDPWD= CLOUD= env -0",
     ]));
     for step in HOOKS.into_iter().chain(["plan", "apply", "destroy"]) {
         let mut seen = names(&ebb.cloud.get(&format!("env-{step}")));
@@ -84,7 +84,7 @@ fn every_step_sees_the_documented_context_and_the_files_of_earlier_ones() {
         "EBB_STACK=app",
         &format!("EBB_RUN={}", up["run"].as_str().unwrap()),
     ] {
-        assert!(env.lines().any(|seen| seen == line), "{line}");
+        assert!(env.split('\0').any(|seen| seen == line), "{line}");
     }
 
     let trail = "before_init\nbefore_plan\nplan\nafter_plan\nbefore_apply\napply\nafter_apply\nbefore_init\nbefore_destroy\n";

@@ -51,12 +51,12 @@ fn back_up_one_of_everything(archive: &Path, expected: &Path) {
     ebb.ok("up ready --label a=b --group g --order 3 --id first");
     ebb.wait_for_event("ready", "unconverged", "first");
     ebb.ok("plan ready --var v=2");
-    ebb.kill("applier");
+    ebb.terminate("applier").wait();
     ebb.ok("up held --no-wait");
     wait_until("the plan", || {
         ebb.events("held", "step-finished").len() == 1 && ebb.containers().is_empty()
     });
-    ebb.kill("planner");
+    ebb.terminate("planner").wait();
     ebb.ok(&format!("up fetching --no-wait --git {}/gone.git", ebb.cloud.url));
     // The destroyer takes in the up ahead of this request, and no planner is there to fetch for it.
     ebb.broker.publish("ebb.request.destroy.fetching", json!({"id": "refused", "order": -1}));

@@ -7,7 +7,7 @@ use protocol::{
 };
 
 use crate::{
-    Environment, Hold, Role,
+    Environment, HistoryEntry, Hold, Message, Role,
     run::{Ending, Goal, Job, Phase, Run, Stage, Work},
 };
 
@@ -82,10 +82,17 @@ impl Environment {
         self.run(run).map(|run| self.report_of(run))
     }
 
-    /// The requested runs that have not ended.
+    /// The requested runs that are not in the history yet, though some may have ended.
     pub fn open_runs(&self) -> impl Iterator<Item = RunHistory> {
         let requested = self.runs.iter().filter(|run| run.job != Job::Check);
-        requested.map(|run| self.history_of(run, self.report_of(run)))
+        let unpublished = self.outbox.iter().filter_map(|outgoing| match &outgoing.message {
+            Message::History(entry) => match &**entry {
+                HistoryEntry::Run(history) => Some(history.clone()),
+                _ => None,
+            },
+            _ => None,
+        });
+        unpublished.chain(requested.map(|run| self.history_of(run, self.report_of(run))))
     }
 
     /// The programs that something in the record is queued for.
