@@ -179,7 +179,8 @@ impl World {
     /// The wrapper passes on one signal. The record must never ask for more than that of an engine
     /// that has state to save, nor take a stop back.
     fn check_stops(&self, before: &Environment) {
-        for step in self.record.steps.values() {
+        // A step that is queued again has no engine: its container never started.
+        for step in self.record.steps.values().filter(|step| step.is_launched()) {
             assert!(
                 !(step.action.writes_state() && step.stop == Some(Stop::Kill)),
                 "promise 4: {step:?}"
