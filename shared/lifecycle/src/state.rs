@@ -104,6 +104,10 @@ impl Environment {
             },
             _ => return,
         };
+        // A lost destroy that ends after its successor has must not bring an empty stack back.
+        if saved_by == "late" && state.resources == 0 && !self.stacks.contains_key(name) {
+            return self.keep_version(name, saved_by, state);
+        }
         let stack = self.stacks.entry(name.clone()).or_default();
         if !is_current {
             stack.note_unknown_resources();
@@ -124,6 +128,10 @@ impl Environment {
             self.settled = if saved_by == "push" { Status::New } else { Status::DestroyFailed };
         }
         self.outdate_by_change(&format!("the state of {name} changed"));
+        self.keep_version(name, saved_by, state);
+    }
+
+    fn keep_version(&mut self, name: &StackName, saved_by: &str, state: State) {
         self.states_saved += 1;
         self.remember(HistoryEntry::State(StateVersion {
             stack: name.clone(),
