@@ -1,0 +1,80 @@
+name: ebb
+description: Bring an environment up, plan it, apply a plan, or destroy it, on an ebb server.
+
+inputs:
+  command:
+    description: up, plan, apply or destroy.
+    default: up
+  environment:
+    description: The environment's name. Other text, such as a branch's name, becomes a slug.
+    required: true
+  url:
+    description: The server's address. By default, the job's EBB_URL.
+  token:
+    description: A token for the server. By default, the job's EBB_TOKEN.
+  directory:
+    description: For up and plan, the folder of ebb.yaml.
+    default: .
+  variables:
+    description: For up and plan, one NAME=VALUE on each line.
+  labels:
+    description: For up, one NAME=VALUE on each line.
+  ttl:
+    description: For up, how long the environment outlives it, such as 8h.
+  prune:
+    description: For up, true destroys the stacks that the source no longer has.
+    default: "false"
+  order:
+    description: >-
+      For up and destroy, the request's order. By default, the Unix time of the pull request's
+      event or of the push. Other events have none.
+  change:
+    description: >-
+      For plan, the key of the plans that it replaces. By default, pr-NUMBER in a pull request.
+  plan:
+    description: For apply, the plan's id.
+  archive-url:
+    description: A release archive to install the CLI from. Without it, ebb must be on the PATH.
+  archive-sha256:
+    description: That archive's SHA-256, in hex.
+
+outputs:
+  result:
+    description: >-
+      succeeded, failed, awaiting_approval, cancelled, superseded or refused. The step fails only
+      if the run failed, or was refused as invalid or unsafe.
+    value: ${{ steps.ebb.outputs.result }}
+  plan:
+    description: The id to apply, if the run saved a plan.
+    value: ${{ steps.ebb.outputs.plan }}
+  outputs:
+    description: >-
+      A JSON object of each stack's outputs, less the sensitive ones. It is {} unless an up or an
+      apply succeeded.
+    value: ${{ steps.ebb.outputs.outputs }}
+  report:
+    description: The run's report as JSON, or null if no run started.
+    value: ${{ steps.ebb.outputs.report }}
+
+runs:
+  using: composite
+  steps:
+    - id: ebb
+      shell: bash
+      run: bash "$GITHUB_ACTION_PATH/run.sh"
+      # An expression in `run` would be read as code, so inputs go through the environment.
+      env:
+        INPUT_COMMAND: ${{ inputs.command }}
+        INPUT_ENVIRONMENT: ${{ inputs.environment }}
+        INPUT_URL: ${{ inputs.url }}
+        INPUT_TOKEN: ${{ inputs.token }}
+        INPUT_DIRECTORY: ${{ inputs.directory }}
+        INPUT_VARIABLES: ${{ inputs.variables }}
+        INPUT_LABELS: ${{ inputs.labels }}
+        INPUT_TTL: ${{ inputs.ttl }}
+        INPUT_PRUNE: ${{ inputs.prune }}
+        INPUT_ORDER: ${{ inputs.order }}
+        INPUT_CHANGE: ${{ inputs.change }}
+        INPUT_PLAN: ${{ inputs.plan }}
+        INPUT_ARCHIVE_URL: ${{ inputs.archive-url }}
+        INPUT_ARCHIVE_SHA256: ${{ inputs.archive-sha256 }}
