@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Makes target/tools/python, a virtual environment for the Python example and the linters.
+# Makes target/tools/python, a virtual environment for the example, the benchmark and the linters.
 source "$(dirname "$0")/lib.sh"
 
-packages=(nats-py==2.17.0 ruff==0.17.8 mypy==2.5.0)
+packages=(nats-py==2.17.0 zstandard==0.26.0 ruff==0.17.8 mypy==2.5.0)
 venv=$tools/python
 
 mkdir -p "$tools"

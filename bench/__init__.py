@@ -1,0 +1,1 @@
+"""ebb's benchmark. Run it with scripts/bench.sh, which sets up what it needs."""
