@@ -1,17 +1,22 @@
 #!/usr/bin/env bash
 # Usage: backup.sh save FILE
 #        backup.sh restore FILE
+#        backup.sh settle
 #
 # Copies the store of the compose stack's NATS nodes to a new FILE, or back into an empty store.
 # COMPOSE_FILE and COMPOSE_PROJECT_NAME choose the stack, as they do for `make up`.
 #
 # The streams refer to each other, so copies taken one after another would disagree. `save` stops
 # every node while it copies. Steps run on, and their saves wait.
+#
+# `settle` waits until the running nodes are healthy and heard by their leader, and restarts one
+# that came up broken. `save` ends by doing the same.
 
 # Resolved first, since lib.sh changes the folder.
 file=${2:+$(realpath -m -- "$2")}
 source "$(dirname "$0")/lib.sh"
-[[ $# == 2 && $1 =~ ^(save|restore)$ && -n $file ]] || die "usage: backup.sh save|restore FILE"
+[[ $# == 2 && $1 =~ ^(save|restore)$ && -n $file || $# == 1 && $1 == settle ]] ||
+    die "usage: backup.sh save|restore FILE, or backup.sh settle"
 
 compose() { scripts/compose.sh "$@"; }
 
@@ -59,14 +64,86 @@ start_stopped_nodes() {
     ((${#stopped[@]} == 0)) || docker start "${stopped[@]}" >/dev/null
 }
 
-wait_for_stopped_nodes() {
-    local container deadline=$((SECONDS + 120))
-    for container in "${stopped[@]}"; do
-        until [[ $(docker inspect --format '{{.State.Health.Status}}' "$container") == healthy ]]; do
-            ((SECONDS < deadline)) || die "$file is complete, but NATS is not healthy again"
-            sleep 0.5
-        done
+# monitor CONTAINER PAGE; prints a page of the node's monitoring port, without white space.
+monitor() {
+    local url=http://127.0.0.1:8222/$2
+    # The two NATS images have different clients.
+    docker exec "$1" sh -c "wget -qO- '$url' 2>/dev/null || curl -fsS '$url'" 2>/dev/null |
+        tr -d ' \n'
+}
+
+# Whether the node leads the cluster, or the leader has its answers. The health check cannot tell:
+# a node that hears the leader passes it, whether or not it is heard.
+is_heard() {
+    local own name peer
+    own=$(monitor "$1" jsz) || return 1
+    [[ $own == *'"meta_cluster"'* ]] || return 0
+    [[ $(monitor "$1" varz) =~ \"server_name\":(\"[^\"]+\") ]] || return 1
+    name=${BASH_REMATCH[1]}
+    [[ $own != *"\"leader\":$name"* ]] || return 0
+    for peer in "${containers[@]}"; do
+        [[ $(monitor "$peer" jsz) != *"\"name\":$name,\"current\":true"* ]] || return 0
     done
+    return 1
+}
+
+# Prints what is wrong with a node, if anything.
+fault_of() {
+    local reason
+    if [[ $(docker inspect --format '{{.State.Health.Status}}' "$1") != healthy ]]; then
+        # Docker's own record of the check lacks the reason.
+        reason=$(docker logs --since 15s "$1" 2>&1 | sed -n 's/.*Healthcheck failed: //p' | tail -1)
+        echo "${reason:-not healthy}"
+    elif ! is_heard "$1"; then
+        echo "not heard by the leader"
+    fi
+}
+
+# nats-server 2.10 can lose a race as it starts, more often on a busy host, and then sends no Raft
+# message until it starts again. So such a node is restarted: one at a time, which leaves the others
+# their quorum, and twice at most, so that a lasting fault still shows. A node that is reading its
+# store reports none of these faults, and is left to it.
+# settle_nodes CONTAINER...
+settle_nodes() {
+    local stuck='not heard|is not current|contact with a meta leader'
+    local round deadline container chosen fewest
+    local -A faults=() restarts=()
+    for round in 1 2 3 4 5; do
+        deadline=$((SECONDS + 40))
+        while true; do
+            for container; do
+                faults[$container]=$(fault_of "$container") || faults[$container]="not found"
+            done
+            [[ ${faults[*]} =~ [^\ ] ]] || return 0
+            ((SECONDS < deadline)) || break
+            sleep 1
+        done
+
+        chosen='' fewest=2
+        for container; do
+            [[ -n ${faults[$container]} ]] || continue
+            say "$(name_of "$container"): ${faults[$container]}"
+            if [[ ${faults[$container]} =~ $stuck && ${restarts[$container]:-0} -lt $fewest ]]; then
+                chosen=$container fewest=${restarts[$container]:-0}
+            fi
+        done
+        [[ -n $chosen && $round != 5 ]] || continue
+        say "Restarting $(name_of "$chosen")"
+        restarts[$chosen]=$((fewest + 1))
+        docker restart -t 60 "$chosen" >/dev/null || return 1
+    done
+    return 1
+}
+
+name_of() { docker inspect --format '{{index .Config.Labels "com.docker.compose.service"}}' "$1"; }
+
+settle() {
+    local running
+    mapfile -t nodes < <(compose ps --format '{{.Service}}' | only_nodes)
+    ((${#nodes[@]})) || die "no NATS node is running; check COMPOSE_FILE and COMPOSE_PROJECT_NAME"
+    running=$(compose ps --quiet "${nodes[@]}")
+    mapfile -t containers <<<"$running"
+    settle_nodes "${containers[@]}" || die "NATS is not healthy"
 }
 
 save() {
@@ -92,7 +169,7 @@ save() {
     sync "$partial"
     mv "$partial" "$file"
     trap - EXIT
-    wait_for_stopped_nodes
+    settle_nodes "${stopped[@]}" || die "$file is complete, but NATS is not healthy again"
     say "Saved $file"
 }
 
@@ -119,4 +196,5 @@ restore() {
 case $1 in
 save) save ;;
 restore) restore ;;
+settle) settle ;;
 esac

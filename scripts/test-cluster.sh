@@ -21,7 +21,11 @@ find_ports() {
     EBB_NATS_URL=$(IFS=, && echo "${urls[*]}")
 }
 
-start_again() {
+# As docs/operations.md has an operator do it. A node can come up unheard by the others, and
+# still pass its health check; the cluster would then not outlive the loss of another.
+start_settled() {
+    compose --progress quiet up --detach "${nodes[@]}"
+    scripts/backup.sh settle
     compose --progress quiet up --detach --wait --wait-timeout 180 "$@"
     find_ports
 }
@@ -87,8 +91,8 @@ expect_refusal() {
     [[ $output == *"$1"* ]] || die "expected '$1', found: $output"
 }
 
-overlay=docker-compose.cluster.yml start_stack cluster
-find_ports
+overlay=docker-compose.cluster.yml start_stack cluster --wait=false "${nodes[@]}"
+start_settled
 backup=$scratch/backup.tar.gz
 
 say "Bringing an environment up"
@@ -101,7 +105,7 @@ say "Bringing another up without $leader, which leads the records"
 compose --progress quiet kill "$leader"
 ebb up second examples/hello
 expect_status second ready 4
-start_again "${nodes[@]}"
+start_settled "${nodes[@]}"
 
 say "Probing NATS from the steps' network"
 expect_isolation
@@ -118,7 +122,7 @@ compose --progress quiet down --volumes --timeout 2
 head -c -100 "$backup" >"$scratch/cut.tar.gz"
 expect_refusal "not a complete backup" restore "$scratch/cut.tar.gz"
 scripts/backup.sh restore "$backup"
-start_again
+start_settled
 describe | diff "$scratch/before" - || die "the restored environments differ"
 expect_three_replicas
 
