@@ -18,7 +18,7 @@ impl From<Option<Refusal>> for Exit {
     fn from(refusal: Option<Refusal>) -> Self {
         match refusal {
             Some(Refusal::Stale | Refusal::OutOfOrder) => Self::Overtaken,
-            Some(Refusal::Invalid | Refusal::Unsafe) | None => Self::Failed,
+            Some(Refusal::Invalid | Refusal::Unsafe | Refusal::Policy) | None => Self::Failed,
         }
     }
 }

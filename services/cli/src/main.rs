@@ -1,17 +1,28 @@
 mod arguments;
 mod commands;
+mod connection;
+mod doctor;
 mod exit;
 mod follow;
+mod graph;
+mod local;
 mod print;
-mod render;
 
 use std::process::ExitCode;
 
+use arguments::{Arguments, Command, Local};
 use exit::Exit;
+use worker::process;
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
-    let exit = commands::run(worker::process::parse()).await.unwrap_or_else(|error| {
+fn main() -> ExitCode {
+    let arguments: Arguments = process::parse();
+    if let Command::Local(Local::Run) = arguments.command {
+        return process::run(local::run());
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome =
+        runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(commands::run(arguments)));
+    let exit = outcome.unwrap_or_else(|error| {
         print::note(format!("error: {error:#}"));
         Exit::Failed
     });

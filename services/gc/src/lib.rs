@@ -1,124 +1,79 @@
-//! Internal to ebb: one pass of gc, for `ebb-gc` and for `ebb gc`.
-//!
-//! A pass reads the truth afresh, and each thing it does is harmless twice, so any number can run
-//! at once. It destroys nothing itself: it sends the same request as everyone else.
+//! Internal to ebb: gc's loop.
 
-use std::time::Duration;
+use std::time::Instant;
 
 use anyhow::Result;
-use lifecycle::{Chore, Collection, Environment, Groups};
-use protocol::{EnvironmentName, Period, Timestamp, request::Verb};
-use serde::Serialize;
-use store::{Removal, Store};
-
-/// The longest that an object waits for something to refer to it.
-const OBJECT_GRACE: Duration = Duration::from_secs(24 * 3600);
+use housekeeping::Task;
+use lifecycle::Environment;
+use protocol::Period;
+use worker::Worker;
 
 #[derive(Clone, clap::Args)]
 #[group(skip)]
 pub struct Settings {
-    /// How long logs, events, history, saved plans, old state and destroyed environments are kept
-    #[arg(long, env = "EBB_RETENTION", value_name = "DURATION", default_value = "30d")]
-    pub retention: Period,
-    /// The wait before a failed destroy is tried again; it doubles each time, up to 6h
-    #[arg(long, env = "EBB_DESTROY_RETRY", value_name = "DURATION", default_value = "1m")]
-    pub destroy_retry: Period,
+    /// The pause between passes
+    #[arg(long, env = "EBB_GC_INTERVAL", value_name = "DURATION", default_value = "1m")]
+    gc_interval: Period,
+    #[command(flatten)]
+    gc: housekeeping::Settings,
 }
 
-/// Something that gc does, or would do.
-#[derive(Serialize)]
-pub struct Task {
-    /// `destroy`, `drift`, `forget` or `remove`.
-    pub action: &'static str,
-    pub environment: Option<EnvironmentName>,
-    /// What is removed, where that is no environment.
-    pub target: Option<String>,
-    pub reason: String,
-    #[serde(skip)]
-    effect: Effect,
+pub async fn serve(Settings { gc_interval, gc }: Settings, worker: worker::Settings) -> Result<()> {
+    // Like every worker, it also removes this installation's dead containers and their volumes.
+    let worker = Worker::connect(None, worker).await?;
+    worker.serve(repeat(&worker, &gc, gc_interval)).await
 }
 
-enum Effect {
-    Chore(Box<Environment>, Chore),
-    Remove(Removal),
-}
-
-impl Settings {
-    /// Looking for unreferenced objects reads the whole history, so it need not be done often.
-    pub fn object_grace(&self) -> Duration {
-        self.retention.0.min(OBJECT_GRACE)
-    }
-
-    pub fn chores(&self, environments: &[Environment]) -> Vec<Task> {
-        let (groups, now) = (groups_of(environments), Timestamp::now());
-        let collection =
-            Collection { retention: self.retention.0, first_retry: self.destroy_retry.0 };
-        let task = |environment: &Environment| {
-            let chore = environment.chore(&groups, collection, now)?;
-            let (action, reason) = match &chore {
-                Chore::Destroy { why, .. } => ("destroy", why.clone()),
-                Chore::Drift(_) => ("drift", "its drift interval has passed".to_owned()),
-                Chore::Forget => {
-                    ("forget", format!("it has held nothing since {}", environment.updated_at))
-                }
-            };
-            let effect = Effect::Chore(Box::new(environment.clone()), chore);
-            Some(Task {
-                action,
-                environment: Some(environment.name.clone()),
-                target: None,
-                reason,
-                effect,
-            })
-        };
-        environments.iter().filter_map(task).collect()
-    }
-
-    pub async fn old_messages(&self, store: &Store) -> Result<Vec<Task>> {
-        Ok(removals(
-            store.old_messages(self.retention.0).await?,
-            format!("older than {}", self.retention),
-        ))
-    }
-
-    pub async fn unused(&self, store: &Store, environments: &[Environment]) -> Result<Vec<Task>> {
-        let groups = groups_of(environments);
-        let mut unused =
-            store.spent_registry_entries(self.retention.0, |group| groups.contains(group)).await?;
-        unused.extend(store.unreferenced_objects(self.object_grace()).await?);
-        Ok(removals(unused, "nothing refers to it".to_owned()))
-    }
-}
-
-fn groups_of(environments: &[Environment]) -> Groups {
-    let mut groups = Groups::default();
-    environments.iter().for_each(|environment| groups.add(environment));
-    groups
-}
-
-fn removals(all: Vec<Removal>, reason: String) -> Vec<Task> {
-    let task = |removal: Removal| Task {
-        action: "remove",
-        environment: None,
-        target: Some(removal.to_string()),
-        reason: reason.clone(),
-        effect: Effect::Remove(removal),
-    };
-    all.into_iter().map(task).collect()
-}
-
-impl Task {
-    pub async fn carry_out(&self, store: &Store) -> Result<()> {
-        match &self.effect {
-            Effect::Remove(removal) => store.remove(removal).await?,
-            Effect::Chore(environment, Chore::Forget) => store.forget(environment).await?,
-            Effect::Chore(environment, Chore::Drift(request)) => {
-                store.submit(Verb::Drift, &environment.name, request).await?
-            }
-            Effect::Chore(environment, Chore::Destroy { request, .. }) => {
-                store.submit(Verb::Destroy, &environment.name, request).await?
-            }
+async fn repeat(worker: &Worker, gc: &housekeeping::Settings, interval: Period) -> Result<()> {
+    let mut next_sweep = Instant::now();
+    loop {
+        let is_sweep = Instant::now() >= next_sweep;
+        if is_sweep {
+            next_sweep = Instant::now() + gc.object_grace() / 24;
         }
-        Ok(())
+        let started = Instant::now();
+        log_failure(pass(worker, gc, is_sweep).await, "a pass");
+        worker.metrics.gc_pass_seconds.observe(started.elapsed().as_secs_f64());
+        tokio::time::sleep(interval.0).await;
+    }
+}
+
+async fn pass(worker: &Worker, gc: &housekeeping::Settings, is_sweep: bool) -> Result<()> {
+    let (environments, unreadable) = worker.store.environments().await?;
+    for error in unreadable {
+        log_failure(Err(error.into()), "reading a record");
+    }
+    for environment in &environments {
+        log_failure(finish_leftovers(worker, environment).await, environment.name.as_str());
+    }
+    carry_out(worker, gc.chores(&environments)).await;
+    carry_out(worker, gc.old_messages(&worker.store).await?).await;
+    if is_sweep {
+        carry_out(worker, gc.unused(&worker.store, &environments).await?).await;
+    }
+    Ok(())
+}
+
+async fn finish_leftovers(worker: &Worker, environment: &Environment) -> Result<()> {
+    // Any decision ends a lock whose time is up.
+    if !environment.outbox.is_empty() || !environment.locks.is_empty() {
+        worker.store.flush(&environment.name).await?;
+    }
+    worker.look_after(environment).await
+}
+
+/// One that fails never holds up the rest.
+async fn carry_out(worker: &Worker, tasks: Vec<Task>) {
+    for task in tasks {
+        if let Some(environment) = &task.summary.environment {
+            tracing::info!(%environment, reason = task.summary.reason, "{}", task.summary.action);
+        }
+        log_failure(task.carry_out(&worker.store).await, &task.summary.action);
+    }
+}
+
+fn log_failure(outcome: Result<()>, what: &str) {
+    if let Err(error) = outcome {
+        tracing::error!(error = format!("{error:#}"), "{what} failed");
     }
 }

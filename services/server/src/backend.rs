@@ -1,127 +1,168 @@
-//! Terraform's HTTP backend.
+//! Terraform's HTTP backend, for steps and for administrators.
 //!
 //! The engine reads 404, 204 and an empty 200 as "no state", so no error is ever answered that
-//! way. There is no lock route: the right to write comes and goes with the step's attempt.
+//! way. A step takes no lock: its right to write comes and goes with its attempt.
 
+use api::{Call, Caller, Problem, Result};
 use axum::{
-    body::Body,
-    extract::{Path, State},
-    http::{HeaderMap, StatusCode, header},
+    Json, Router,
+    body::{Body, Bytes},
+    extract::{FromRequestParts, Path, Query},
+    http::{Method, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
+    routing::get,
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
-use futures_util::TryStreamExt;
 use lifecycle::{Access, Attempt, Environment, Input, Writer};
-use protocol::{EnvironmentName, StackName, limits};
+use protocol::{EnvironmentName, StackName, limits, token::Role};
+use serde::Deserialize;
+use serde_json::json;
 use store::Store;
-use tempfile::NamedTempFile;
-use tokio::{fs::File, io::AsyncReadExt};
-use tokio_util::io::{ReaderStream, StreamReader};
 
-type Address = Path<(EnvironmentName, StackName)>;
-
-pub struct Problem(StatusCode, String);
-
-impl<E: Into<anyhow::Error>> From<E> for Problem {
-    fn from(error: E) -> Self {
-        Self(StatusCode::SERVICE_UNAVAILABLE, format!("{:#}", error.into()))
-    }
+pub fn routes(store: Store) -> Router {
+    // LOCK and UNLOCK are no methods that the router knows.
+    Router::new()
+        .route("/state/{environment}/{stack}", get(read).post(write).fallback(lock))
+        .with_state(store)
 }
 
-impl IntoResponse for Problem {
-    fn into_response(self) -> Response {
-        tracing::warn!(status = self.0.as_u16(), reason = self.1, "refused a state request");
-        (self.0, self.1).into_response()
-    }
+/// A call that has shown its right to one stack's state.
+struct Visit {
+    store: Store,
+    environment: Environment,
+    stack: StackName,
+    visitor: Visitor,
+}
+
+enum Visitor {
+    Step(Attempt),
+    Admin(Call),
+}
+
+/// How the engine names a lock, in a body and in a query.
+#[derive(Default, Deserialize)]
+struct LockId {
+    #[serde(rename = "ID")]
+    id: Option<String>,
 }
 
 fn denied() -> Problem {
-    Problem(StatusCode::FORBIDDEN, "this token has no such right to this state".into())
+    Problem::forbidden("this token has no such right to this state")
 }
 
-fn credentials(headers: &HeaderMap) -> Option<(Attempt, String)> {
-    let encoded = headers.get(header::AUTHORIZATION)?.to_str().ok()?.strip_prefix("Basic ")?;
+fn credentials(parts: &Parts) -> Option<(String, String)> {
+    let encoded =
+        parts.headers.get(header::AUTHORIZATION)?.to_str().ok()?.strip_prefix("Basic ")?;
     let decoded = String::from_utf8(STANDARD.decode(encoded).ok()?).ok()?;
-    let (attempt, token) = decoded.split_once(':')?;
-    Some((Attempt::parse(attempt)?, token.to_owned()))
+    decoded.split_once(':').map(|(user, password)| (user.to_owned(), password.to_owned()))
 }
 
-async fn authenticate(
-    store: &Store,
-    name: &EnvironmentName,
-    stack: &StackName,
-    headers: &HeaderMap,
-) -> Result<(Environment, Attempt), Problem> {
-    let (attempt, token) = credentials(headers)
-        .ok_or(Problem(StatusCode::UNAUTHORIZED, "a step's token is needed".into()))?;
-    let environment = store.environment(name).await?.ok_or_else(denied)?;
-    let own_stack = environment
-        .held_step(attempt)
-        .and_then(|step| step.stack.as_ref())
-        .or(environment.lost_stack(attempt));
-    if own_stack == Some(stack) && store.is_step_token(&environment, attempt, &token).await? {
-        Ok((environment, attempt))
-    } else {
-        Err(denied())
+impl FromRequestParts<Store> for Visit {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, store: &Store) -> Result<Self> {
+        let needed =
+            || Problem::new(StatusCode::UNAUTHORIZED, "a step's token or an admin's is needed");
+        let (user, secret) = credentials(parts).ok_or_else(needed)?;
+        let path = Path::<(EnvironmentName, StackName)>::from_request_parts(parts, store).await;
+        let Path((name, stack)) = path.map_err(Problem::invalid)?;
+        let environment = store.environment(&name).await?;
+        let (environment, visitor) = if let Some(attempt) = Attempt::parse(&user) {
+            let environment = environment.ok_or_else(denied)?;
+            let own = environment.held_step(attempt).and_then(|step| step.stack.as_ref());
+            if own.or(environment.lost_stack(attempt)) != Some(&stack)
+                || !store.is_step_token(&environment, attempt, &secret).await?
+            {
+                return Err(denied());
+            }
+            (environment, Visitor::Step(attempt))
+        } else {
+            let caller = Caller::with_secret(store, &secret).await?;
+            caller.check(Role::Admin, Some(&name))?;
+            let managed = environment.filter(|found| {
+                found.stacks.get(&stack).is_some_and(|stack| stack.backend().is_none())
+            });
+            let unknown =
+                || Problem::invalid(format!("{name} has no stack {stack} with managed state"));
+            (
+                managed.ok_or_else(unknown)?,
+                Visitor::Admin(Call { store: store.clone(), caller, name }),
+            )
+        };
+        Ok(Self { store: store.clone(), environment, stack, visitor })
     }
 }
 
-fn check_write(environment: &Environment, attempt: Attempt) -> Result<(), Problem> {
+fn check_write(environment: &Environment, attempt: Attempt) -> Result<()> {
     match environment.access(attempt) {
         Access::Write(_) => Ok(()),
-        Access::Later => Err(Problem(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "a later step is writing this state".into(),
-        )),
+        Access::Later => {
+            Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "a later step is writing this state"))
+        }
         Access::Read(_) | Access::Denied => Err(denied()),
     }
 }
 
-pub async fn read(
-    State(store): State<Store>,
-    Path((name, stack)): Address,
-    headers: HeaderMap,
-) -> Result<Response, Problem> {
-    let (environment, attempt) = authenticate(&store, &name, &stack, &headers).await?;
-    let home = match environment.access(attempt) {
-        Access::Read(home) | Access::Write(home) => home,
-        Access::Later => stack,
-        Access::Denied => return Err(denied()),
+async fn read(Visit { store, environment, stack, visitor }: Visit) -> Result<Response> {
+    let home = match visitor {
+        Visitor::Admin(_) => stack,
+        Visitor::Step(attempt) => match environment.access(attempt) {
+            Access::Read(home) | Access::Write(home) => home,
+            Access::Later => stack,
+            Access::Denied => return Err(denied()),
+        },
     };
-    let Some(state) = environment.stacks.get(&home).and_then(|stack| stack.state.as_ref()) else {
-        return Ok(StatusCode::NO_CONTENT.into_response());
-    };
-    // The hash is checked before the first byte goes out.
-    let copy = NamedTempFile::new()?;
-    store.get_file(&state.file, copy.path()).await?;
-    let body =
-        Body::from_stream(ReaderStream::with_capacity(File::from_std(copy.reopen()?), 256 * 1024));
-    Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
+    match environment.stacks.get(&home).and_then(|stack| stack.state.as_ref()) {
+        Some(state) => Ok((
+            [(header::CONTENT_TYPE, "application/json")],
+            api::state::body_of(&store, state).await?,
+        )
+            .into_response()),
+        None => Ok(StatusCode::NO_CONTENT.into_response()),
+    }
 }
 
-pub async fn write(
-    State(store): State<Store>,
-    Path((name, stack)): Address,
-    headers: HeaderMap,
+async fn write(
+    Visit { store, environment, stack, visitor }: Visit,
+    Query(lock): Query<LockId>,
     body: Body,
-) -> Result<(), Problem> {
-    let (environment, attempt) = authenticate(&store, &name, &stack, &headers).await?;
+) -> Result<()> {
+    let attempt = match visitor {
+        // The engine has checked the lineage, or was told not to.
+        Visitor::Admin(call) => {
+            return api::state::push(&call, stack, body, true, lock.id).await.map(drop);
+        }
+        Visitor::Step(attempt) => attempt,
+    };
     check_write(&environment, attempt)?;
-
-    let copy = NamedTempFile::new()?;
-    let mut body = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other))
-        .take(limits::STATE + 1);
-    if tokio::io::copy(&mut body, &mut File::from_std(copy.reopen()?)).await? > limits::STATE {
-        return Err(Problem(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            "the state is over the limit of 256 MiB".into(),
-        ));
-    }
-    let file = worker::state::read(copy.path())
-        .await
-        .map_err(|error| Problem(StatusCode::BAD_REQUEST, format!("{error:#}")))?;
-    let state = worker::state::put(&store, copy.path(), &file).await?;
-
+    let (state, file) = api::state::receive(&store, body).await?;
     let save = Input::SaveState { stack, writer: Writer::Step(attempt), state, ids: file.ids() };
-    check_write(&store.decide(&name, save).await?, attempt)
+    check_write(&store.decide(&environment.name, save).await?, attempt)
+}
+
+async fn lock(
+    Visit { store, stack, visitor, .. }: Visit,
+    method: Method,
+    body: Bytes,
+) -> Result<Response> {
+    let Visitor::Admin(Call { caller, name, .. }) = visitor else { return Err(denied()) };
+    // `force-unlock` may send no body.
+    let LockId { id } = serde_json::from_slice(&body).unwrap_or_default();
+    let id = id.filter(|id| !id.is_empty() && id.len() <= limits::SHORT_TEXT);
+    let (input, wanted) = match (method.as_str(), id) {
+        ("LOCK", Some(id)) => (
+            Input::Lock { stack: stack.clone(), id: id.clone(), by: caller.name().to_owned() },
+            Some(id),
+        ),
+        ("UNLOCK", id) => (Input::Unlock { stack: stack.clone(), id }, None),
+        _ => return Err(Problem::invalid("this is no call of the HTTP backend")),
+    };
+    let after = store.decide(&name, input).await?;
+    let held = after.locks.get(&stack);
+    if held.map(|lock| &lock.id) == wanted.as_ref() {
+        return Ok(StatusCode::OK.into_response());
+    }
+    let why = after.check_push(&stack, None).err().map(|refused| refused.reason);
+    let holder = json!({"ID": held.map_or("ebb", |lock| &lock.id), "Who": held.map_or("ebb", |lock| &lock.by), "Info": why});
+    Ok((StatusCode::LOCKED, Json(holder)).into_response())
 }

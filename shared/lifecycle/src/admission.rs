@@ -1,6 +1,6 @@
 //! Accepting or refusing each request, in the order the broker stored them.
 //!
-//! A refused request moves the cursor and changes nothing else.
+//! A refused request changes no run, stack or setting.
 
 use protocol::{
     PlanId, RunId,
@@ -17,6 +17,8 @@ use crate::{
 
 /// Read-only runs that one environment may have at once, which keeps its record small.
 const READ_ONLY_RUNS: usize = 16;
+/// More than one, so that a request can still name a source after others have overtaken it.
+const SOURCES: usize = 4;
 
 impl Ask {
     fn kind(&self) -> Option<RunKind> {
@@ -43,7 +45,13 @@ impl Environment {
         if matches!(request.ask, Ask::Repeat) || self.recalls(request.run) {
             return;
         }
-        match self.check(&request.ask) {
+        // Remembered even from a request that is refused, so that gc stops asking.
+        self.rules.protect = request.rules.protect;
+        match request
+            .rules
+            .check(&request.ask, request.cause)
+            .and_then(|()| self.check(&request.ask))
+        {
             Ok(()) => self.accept(request),
             Err(refused) => self.reject(&request, request.ask.kind(), refused),
         }
@@ -70,6 +78,9 @@ impl Environment {
             Ask::Apply { id, saved } => self.check_applicable(id, saved.as_ref()),
             Ask::Destroy { options, order, decided_on, .. } => {
                 self.check_not_behind(*order)?;
+                if self.holds_destroys() {
+                    self.check_room_to_read()?;
+                }
                 self.check_destroy(options, *decided_on)
             }
             Ask::Recover { forget } => self.check_forget(forget),
@@ -80,6 +91,10 @@ impl Environment {
             Ask::Invalid { refused, .. } => Err(refused.clone()),
             Ask::Cancel | Ask::Repeat => Ok(()),
         }
+    }
+
+    fn holds_destroys(&self) -> bool {
+        self.rules.protect && !self.stacks.is_empty()
     }
 
     fn check_exists(&self) -> Result<(), Refused> {
@@ -108,11 +123,17 @@ impl Environment {
         Ok(())
     }
 
-    fn accept(&mut self, Request { id, run, cause, sequence, ask, .. }: Request) {
+    fn accept(&mut self, Request { id, run, cause, by, rules, sequence, ask, .. }: Request) {
+        self.take_rules(rules, &ask);
         self.stop_runs(|run| run.job == Job::Check, &Ending::Superseded("a request came".into()));
         let now = self.now();
-        let new_run =
-            |job, source| Run { request: id.clone(), cause, source, ..Run::new(run, job, now) };
+        let new_run = |job, source| Run {
+            request: id.clone(),
+            cause,
+            requested_by: by.clone(),
+            source,
+            ..Run::new(run, job, now)
+        };
 
         match ask {
             Ask::Up { source, options, settings, order, reset_order, group_order } => {
@@ -135,6 +156,9 @@ impl Environment {
             Ask::Apply { id: plan, saved: Some(saved) } => {
                 let job = Job::Apply { plan: plan.clone(), destroy: saved.blueprint.is_none() };
                 self.accept_apply(new_run(job, None), &plan, saved);
+            }
+            Ask::Destroy { .. } if self.holds_destroys() => {
+                self.enqueue(new_run(Job::HeldDestroy, None))
             }
             Ask::Destroy { source, options, order, assume_stopped, .. } => {
                 self.mark_destroy(order, cause);
@@ -163,11 +187,12 @@ impl Environment {
     fn accept_apply(&mut self, mut run: Run, plan: &PlanId, saved: SavedPlan) {
         self.reserve_plan(plan, run.id);
         run.stacks = saved.approved_work();
+        run.approved_by = std::mem::replace(&mut run.requested_by, saved.requested_by);
         match saved.blueprint {
             Some(blueprint) => {
                 self.lifetime.take_settings(Settings::default(), self.now());
                 self.lifetime.renew(self.cursor, self.now());
-                self.lifetime.take_manifest_ttl(blueprint.ttl);
+                self.lifetime.take_manifest_ttl(blueprint.ttl.or(self.rules.default_ttl));
                 self.retry = None;
                 self.enqueue(Run { source: Some(Source::Ready(blueprint)), ..run });
             }
@@ -179,8 +204,17 @@ impl Environment {
     }
 
     pub(crate) fn enqueue(&mut self, run: Run) {
+        self.note_source(&run);
         self.emit(EventType::Accepted, run.event_data());
         self.runs.push(run);
+    }
+
+    fn note_source(&mut self, run: &Run) {
+        if let Some(blueprint) = run.blueprint() {
+            self.sources.retain(|known| known.sha256 != blueprint.source.sha256);
+            self.sources.truncate(SOURCES - 1);
+            self.sources.insert(0, blueprint.source.clone());
+        }
     }
 
     fn accept_without_run(&mut self, request: Option<String>, id: RunId, run: Option<RunId>) {

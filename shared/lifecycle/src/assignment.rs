@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use protocol::{StackName, status::Unaccounted};
 
 use crate::{
-    Action, Approval, Environment, HookPoint, Object, Outline, Outputs, Plan, Source, Step,
+    Action, Approval, Environment, HookPoint, Object, Outline, Outputs, Plan, Role, Source, Step,
     run::{Goal, Job, Leg, Run, Stage},
+    skipping::Likeness,
 };
 
 #[derive(Clone, Debug)]
@@ -23,6 +24,10 @@ pub struct StackAssignment {
     pub home: StackName,
     pub purpose: Purpose,
     pub code: Code,
+    /// Settings with which the stack is skipped, if it turns out to read the same values.
+    pub skip_if_like: Option<Object>,
+    /// Whether the step comes before any approval, and so may get only the secrets for plans.
+    pub is_planning: bool,
     pub workspace: Object,
     pub commit: Option<String>,
     pub upstream: BTreeMap<StackName, Upstream>,
@@ -125,6 +130,9 @@ impl Environment {
             run.job,
             Job::Up(crate::UpOptions { adopt: true, .. }) | Job::Plan { adopt: true, .. }
         );
+        let may_skip = leg == Leg::Planning
+            && work.workspace.is_none()
+            && self.likeness(run, name) != Likeness::Different;
         let first_workspace =
             source.map(|source| &source.source).or(snapshot.map(|s| &s.workspace));
 
@@ -133,6 +141,8 @@ impl Environment {
             home: self.home(name, outline).clone(),
             purpose,
             code,
+            skip_if_like: snapshot.filter(|_| may_skip).map(|snapshot| snapshot.settings.clone()),
+            is_planning: leg.role() == Role::Planner,
             workspace: work.workspace.as_ref().or(first_workspace)?.clone(),
             commit: source.map_or_else(|| snapshot?.commit.clone(), |source| source.commit.clone()),
             upstream: outline

@@ -20,12 +20,16 @@ pub struct Blueprint {
     pub approval: Approval,
     /// Acyclic, and closed under `upstream`.
     pub stacks: BTreeMap<StackName, Outline>,
+    /// What a plan would now give as each stack's fingerprint, for those that could be skipped.
+    pub fingerprints: BTreeMap<StackName, Digest>,
 }
 
 /// The parts of a stack's settings that decide which steps run, and when.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Outline {
     pub upstream: BTreeSet<StackName>,
+    /// The upstreams that it may use in ways that no input shows.
+    pub depends_on: BTreeSet<StackName>,
     pub renamed_from: Option<StackName>,
     pub converge: Converge,
     pub hooks: Vec<HookOutline>,

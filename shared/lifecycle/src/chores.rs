@@ -60,7 +60,7 @@ impl Environment {
         if matches!(self.status(), Status::Destroyed | Status::New) {
             return self.can_be_forgotten(collection, now).then_some(Chore::Forget);
         }
-        if let Some(retry) = &self.retry {
+        if let Some(retry) = self.retry.as_ref().filter(|_| !self.rules.protect) {
             let why = format!("its destroy has failed {} times", retry.failures);
             let is_due = now >= retry.due_at(collection.first_retry) && !self.is_being_changed();
             return self.destroy_chore(Cause::Retry, why, retry.options.clone()).filter(|_| is_due);
@@ -75,7 +75,7 @@ impl Environment {
         if self.runs.iter().any(|run| run.job != Job::Check) {
             return None;
         }
-        if let Some(expiry) = self.lifetime.expires_at().filter(|expiry| now >= *expiry) {
+        if let Some(expiry) = self.expires_at().filter(|expiry| now >= *expiry) {
             return self.destroy_chore(
                 Cause::Expiry,
                 format!("it expired at {expiry}"),
@@ -91,7 +91,10 @@ impl Environment {
 
     fn superseder<'a>(&self, groups: &'a Groups) -> Option<&'a EnvironmentName> {
         let (rank, newest) = groups.0.get(self.lifetime.group.as_ref()?)?;
-        (*rank > self.lifetime.rank && *newest != self.name && !self.lifetime.keep)
+        (*rank > self.lifetime.rank
+            && *newest != self.name
+            && !self.lifetime.keep
+            && !self.rules.protect)
             .then_some(newest)
     }
 
@@ -120,6 +123,7 @@ impl Environment {
         self.stacks.is_empty()
             && self.abandoned.values().flatten().all(|state| state.resources == 0)
             && self.runs.is_empty()
+            && self.locks.is_empty()
             && self.outbox.is_empty()
             && now >= self.updated_at + kept_for
     }

@@ -15,8 +15,7 @@ use protocol::{
 };
 
 use crate::{
-    Action, Attempt, Environment, Hold, Holder, Message, Outcome, Role, Step, StepId, StepResult,
-    run::Run,
+    Action, Attempt, Environment, Hold, Holder, Outcome, Role, Step, StepId, StepResult, run::Run,
 };
 
 impl Environment {
@@ -38,9 +37,9 @@ impl Environment {
             attempts: 0,
             hold: Hold::Queued,
             stop: None,
+            is_offered: false,
         };
         self.steps.insert(id, step);
-        self.send(Message::Task { role, step: id });
     }
 
     fn held_step_mut(&mut self, attempt: Attempt) -> Option<&mut Step> {
@@ -102,31 +101,24 @@ impl Environment {
         if self.run(step.run).is_some_and(|run| run.ending.is_some()) {
             return self.close(attempt, Outcome::Interrupted.into(), "cancelled");
         }
-        self.steps.insert(step.id, Step { hold: Hold::Queued, stop: None, ..step });
-        self.send(Message::Task { role: step.role, step: step.id });
+        self.steps
+            .insert(step.id, Step { hold: Hold::Queued, stop: None, is_offered: false, ..step });
     }
 
     pub(crate) fn finish(&mut self, attempt: Attempt, result: StepResult) {
         if self.lost_stack(attempt).is_some() {
             return self.lost_step_ended(attempt, result);
         }
-        let word = match result.outcome {
-            Outcome::NeverStarted => return self.requeue(attempt),
-            Outcome::Vanished(journal) => {
-                return self.finish_unseen(
-                    attempt,
-                    journal,
-                    "its container was removed before its result was read",
-                );
-            }
-            Outcome::Interrupted | Outcome::Killed => "cancelled",
-            Outcome::Failed(_)
-            | Outcome::DataSourceFailed(_)
-            | Outcome::Locked { .. }
-            | Outcome::Refused(_) => "failed",
-            _ => "succeeded",
-        };
-        self.close(attempt, result, word);
+        let word = result.outcome.word();
+        match result.outcome {
+            Outcome::NeverStarted => self.requeue(attempt),
+            Outcome::Vanished(journal) => self.finish_unseen(
+                attempt,
+                journal,
+                "its container was removed before its result was read",
+            ),
+            _ => self.close(attempt, result, word),
+        }
     }
 
     pub(crate) fn presume(&mut self, attempt: Attempt, journal: Vec<Unaccounted>) {

@@ -32,6 +32,8 @@ impl Environment {
             HistoryEntry::Run(RunHistory {
                 report,
                 cause: request.cause,
+                requested_by: request.by.clone(),
+                approved_by: None,
                 request: request.id.clone(),
                 commit: None,
                 requested_at: self.now(),
@@ -86,7 +88,9 @@ impl Environment {
                 RunResult::Failed,
                 "state arrived while the environment was being destroyed".into(),
             ),
-            None if !run.job.is_read_only() && run.stacks.values().any(|work| work.is_parked()) => {
+            None if (!run.job.is_read_only() || run.job == Job::HeldDestroy)
+                && run.stacks.values().any(|work| work.is_parked()) =>
+            {
                 (RunResult::AwaitingApproval, "a plan awaits approval".into())
             }
             None => return (RunResult::Succeeded, None),
@@ -97,7 +101,7 @@ impl Environment {
     fn settle(&mut self, run: &Run, result: RunResult) {
         match run.job {
             Job::Drift => self.drift_checked_at = self.now(),
-            Job::Plan { .. } | Job::Check | Job::Recover => {}
+            Job::Plan { .. } | Job::HeldDestroy | Job::Check | Job::Recover => {}
             _ if run.job.is_teardown() => self.settle_teardown(run, result),
             _ => self.settle_deploy(run, result),
         }
@@ -133,6 +137,7 @@ impl Environment {
             RunResult::Succeeded => {
                 self.settled = Status::Destroyed;
                 self.lifetime.age = Age::Over;
+                self.sources.clear();
                 (self.approval, self.drift, self.retry) = (Approval::Auto, None, None);
             }
             RunResult::Cancelled => self.settled = Status::Cancelled,

@@ -8,8 +8,8 @@ use protocol::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Approval, Attempt, Input, Lifetime, Outgoing, Stack, State, Step, StepId, lost::Lost,
-    order::Mark, plans::Ticket, run::Run, teardown::Retry,
+    Approval, Attempt, Input, Lifetime, Lock, Object, Outgoing, Rules, Stack, State, Step, StepId,
+    lost::Lost, order::Mark, plans::Ticket, run::Run, teardown::Retry,
 };
 
 /// All that ebb knows of one environment, less what is large.
@@ -27,11 +27,15 @@ pub struct Environment {
     /// The last states of stacks that a person gave up.
     pub abandoned: BTreeMap<StackName, Option<State>>,
     pub steps: BTreeMap<StepId, Step>,
+    pub locks: BTreeMap<StackName, Lock>,
+    /// The latest sources, which a client need not upload again.
+    pub sources: Vec<Object>,
     /// Messages still to be published, oldest first.
     pub outbox: Vec<Outgoing>,
     /// The status while no run is changing the environment.
     pub(crate) settled: Status,
     pub(crate) mark: Option<Mark>,
+    pub(crate) rules: Rules,
     pub(crate) approval: Approval,
     pub(crate) drift: Option<Period>,
     pub(crate) drift_checked_at: Timestamp,
@@ -61,10 +65,13 @@ impl Environment {
             stacks: BTreeMap::new(),
             abandoned: BTreeMap::new(),
             steps: BTreeMap::new(),
+            locks: BTreeMap::new(),
+            sources: Vec::new(),
             outbox: Vec::new(),
             // A name that has had no accepted up or plan is as gone as a destroyed one.
             settled: Status::Destroyed,
             mark: None,
+            rules: Rules::default(),
             approval: Approval::Auto,
             drift: None,
             drift_checked_at: now,
@@ -86,7 +93,9 @@ impl Environment {
         let mut next = self.clone();
         next.updated_at = now;
         next.take(input);
+        next.expire_locks();
         next.advance();
+        next.offer_steps();
 
         next.updated_at = self.updated_at;
         (next != *self).then_some(Self { updated_at: now, ..next })
@@ -105,6 +114,8 @@ impl Environment {
             Input::SaveState { stack, writer, state, ids } => {
                 self.save_state(&stack, writer, state, &ids);
             }
+            Input::Lock { stack, id, by } => self.lock(stack, id, by),
+            Input::Unlock { stack, id } => self.unlock(&stack, id.as_deref()),
             Input::Published { through } => self.outbox.retain(|message| message.id > through),
         }
     }

@@ -11,8 +11,8 @@ use protocol::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attempt, Blueprint, DestroyOptions, Holder, Object, Outputs, Plan, ResourceIds, SavedPlan,
-    Settings, State, StepId, UpOptions, Writer,
+    Attempt, Blueprint, DestroyOptions, Holder, Object, Outputs, Plan, ResourceIds, Rules,
+    SavedPlan, Settings, State, StepId, UpOptions, Writer,
 };
 
 #[derive(Clone, Debug)]
@@ -35,6 +35,10 @@ pub enum Input {
     AckSeen { run: RunId },
     /// A new version of a state, with the resources that it holds.
     SaveState { stack: StackName, writer: Writer, state: State, ids: ResourceIds },
+    /// A person's engine asks for the lock on a state.
+    Lock { stack: StackName, id: String, by: String },
+    /// With no id, whoever holds it.
+    Unlock { stack: StackName, id: Option<String> },
     /// The outbox has been published up to and including this message.
     Published { through: u64 },
 }
@@ -50,6 +54,9 @@ pub struct Request {
     /// The id of its run, if it comes to have one.
     pub run: RunId,
     pub cause: Cause,
+    /// Who sent it.
+    pub by: Option<String>,
+    pub rules: Rules,
     pub ask: Ask,
 }
 
@@ -155,6 +162,8 @@ pub enum Outcome {
     Succeeded,
     Fetched(Blueprint),
     Planned(Box<Plan>),
+    /// The values that the stack reads are those of its snapshot.
+    SameInputs,
     /// A value that the stack reads is not known yet.
     Waiting,
     /// An upstream stack's outputs are not those that the saved plan was made with.
@@ -176,6 +185,21 @@ pub enum Outcome {
     Killed,
     Failed(String),
     Refused(Refused),
+}
+
+impl Outcome {
+    /// As events and metrics have it.
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Interrupted | Self::Killed | Self::NeverStarted => "cancelled",
+            Self::Failed(_)
+            | Self::DataSourceFailed(_)
+            | Self::Locked { .. }
+            | Self::Refused(_) => "failed",
+            Self::Vanished(_) => "lost",
+            _ => "succeeded",
+        }
+    }
 }
 
 impl From<Outcome> for StepResult {

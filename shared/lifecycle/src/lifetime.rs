@@ -116,8 +116,8 @@ impl Lifetime {
         self.renew(sequence, now);
     }
 
-    pub(crate) fn expires_at(&self) -> Option<Timestamp> {
+    pub(crate) fn own_ttl(&self) -> Option<Period> {
         let (Ttl::Manifest(ttl) | Ttl::Request(ttl)) = self.ttl?;
-        (!self.keep).then(|| self.ttl_from + ttl.0)
+        (!self.keep).then_some(ttl)
     }
 }

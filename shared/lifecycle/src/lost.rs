@@ -147,7 +147,10 @@ fn names(text: &str, stack: &StackName, address: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use protocol::{Digest, status::Status};
+
     use super::*;
+    use crate::{Input, Object, Shelf, State, Writer};
 
     #[test]
     fn a_replacement_is_not_in_a_state_that_has_its_predecessor() {
@@ -156,5 +159,23 @@ mod tests {
             is_in_state(&Unaccounted { address: "a.b".into(), id: id.map(Into::into) }, &state)
         };
         assert_eq!([Some("old"), Some("new"), None].map(is_there), [true, false, false]);
+    }
+
+    #[test]
+    fn an_empty_state_from_a_lost_destroy_leaves_the_environment_destroyed() {
+        let (attempt, stack) =
+            (Attempt::parse("1-1").unwrap(), "app".parse::<StackName>().unwrap());
+        let mut destroyed = Environment::new("pr-1".parse().unwrap(), Timestamp::EPOCH);
+        destroyed.note_lost(attempt, stack.clone(), Action::Destroy);
+        let file = Object { name: "state".into(), shelf: Shelf::Private, sha256: Digest([0; 32]) };
+        let state = State { file, serial: 2, lineage: String::new(), resources: 0 };
+        let save = Input::SaveState {
+            stack,
+            writer: Writer::Step(attempt),
+            state,
+            ids: ResourceIds::new(),
+        };
+        let after = destroyed.decide(save, Timestamp::EPOCH).unwrap();
+        assert_eq!((after.status(), after.stacks.len()), (Status::Destroyed, 0));
     }
 }

@@ -9,7 +9,7 @@ use protocol::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Environment, Object, Role, SavedPlan, StateVersion, Step, StepId,
+    Environment, Lane, Object, SavedPlan, StateVersion, Step, StepId,
     run::{Job, Run},
 };
 
@@ -26,7 +26,7 @@ pub struct Outgoing {
 pub enum Message {
     /// A step can be claimed.
     Task {
-        role: Role,
+        lane: Lane,
         step: StepId,
     },
     /// Some steps were asked to stop, and not for a destroy.
@@ -94,17 +94,21 @@ impl Environment {
         self.emit(kind, data);
     }
 
+    pub(crate) fn unpublished_history(&self) -> impl Iterator<Item = &HistoryEntry> {
+        self.outbox.iter().filter_map(|outgoing| match &outgoing.message {
+            Message::History(entry) => Some(&**entry),
+            _ => None,
+        })
+    }
+
     /// Whether a request with this run id was taken, as far as the record alone can tell.
     pub fn recalls(&self, id: RunId) -> bool {
-        let is_unpublished = |outgoing: &Outgoing| match &outgoing.message {
-            Message::History(entry) => match &**entry {
-                HistoryEntry::Run(history) => history.report.run == id,
-                HistoryEntry::Request(run) => *run == id,
-                HistoryEntry::Plan(_) | HistoryEntry::State(_) => false,
-            },
-            _ => false,
+        let is_it = |entry: &HistoryEntry| match entry {
+            HistoryEntry::Run(history) => history.report.run == id,
+            HistoryEntry::Request(run) => *run == id,
+            HistoryEntry::Plan(_) | HistoryEntry::State(_) => false,
         };
-        self.has_run(id) || self.outbox.iter().any(is_unpublished)
+        self.has_run(id) || self.unpublished_history().any(is_it)
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! deploy:  planning -> reviewing -> (held) -> applying -> (verifying) -> finishing
+//! skip:    finishing
 //! remove:  (planning -> reviewing -> held) -> destroying -> cleaning
 //! ```
 
@@ -11,12 +12,12 @@ use protocol::{StackName, report::StackResult};
 
 use crate::{
     Action, Approval, Converge, Environment, HookPoint, Outline, Role, Snapshot, When,
-    run::{Goal, Leg, Run, Stage, Work},
+    run::{Goal, Job, Leg, Run, Stage, Work},
     stack::Condition,
 };
 
 impl Leg {
-    fn role(self) -> Role {
+    pub(crate) fn role(self) -> Role {
         match self {
             Self::Planning | Self::Reviewing | Self::Verifying => Role::Planner,
             Self::Applying | Self::Finishing | Self::Importing => Role::Applier,
@@ -43,6 +44,9 @@ impl Environment {
             matches!(leg, Leg::Destroying | Leg::Cleaning) && run.stacks[name].plan.is_none();
         if !run.job.is_read_only() && !is_plain_destroy && !rest.is_empty() {
             self.overtake_lost_steps(name);
+        }
+        if leg == Leg::Planning {
+            run.work(name).planned_on = self.upstream_digests(run, name);
         }
         run.work(name).stage = Stage::Running { leg, rest };
         self.proceed(run, name);
@@ -116,10 +120,11 @@ impl Environment {
             Leg::Applying if converge == Some(Converge::Require) => {
                 self.begin(run, name, Leg::Verifying)
             }
-            Leg::Applying => self.begin(run, name, Leg::Finishing),
+            Leg::Applying => self.finish_deploy(run, name),
             Leg::Verifying if !work.has_pending_changes() => self.carry_out_plan(run, name),
             Leg::Verifying if work.applies == 1 => self.begin(run, name, Leg::Reviewing),
             Leg::Verifying => self.fail_to_converge(run, name),
+            Leg::Finishing if work.is_skipped => run.work(name).end(StackResult::Skipped),
             Leg::Finishing if work.applies > 0 => run.work(name).end(StackResult::Applied),
             Leg::Finishing => run.work(name).end(StackResult::Unchanged),
             Leg::Destroying => self.confirm_emptied(run, name),
@@ -139,13 +144,17 @@ impl Environment {
         let work = &run.stacks[name];
         let pending = work.plan.as_ref().and_then(|plan| plan.pending.as_ref());
         // Only `converge: require` applies twice, and it does so under the usual approval.
-        let gate = if work.applies > 0 { self.approval } else { run.gate };
+        let gate = if work.applies > 0 { self.approval.max(self.rules.gate()) } else { run.gate };
         let is_gated = pending.is_some_and(|pending| match gate {
             Approval::Auto => false,
             Approval::Destructive => pending.changes.destroy > 0,
             Approval::Manual => true,
         });
+        // New code with nothing to apply would still run its hooks, and be kept for the destroy.
+        let is_unreviewed =
+            self.rules.approval == Approval::Manual && matches!(run.job, Job::Up(_));
         is_gated
+            || is_unreviewed
             || run.job.is_read_only()
             || work.goal == Goal::Remove
             || self.has_parked_upstream(run, name)
@@ -168,7 +177,7 @@ impl Environment {
         stack.resources = plan.and_then(|plan| plan.resources).unwrap_or(stack.resources);
         stack.unconverged = None;
         self.mark_applied(run, name, Condition::Applied);
-        self.begin(run, name, Leg::Finishing);
+        self.finish_deploy(run, name);
     }
 
     pub(crate) fn planned_snapshot(&self, run: &Run, name: &StackName) -> Option<Snapshot> {
@@ -176,6 +185,7 @@ impl Environment {
         Some(Snapshot {
             workspace: work.workspace.clone()?,
             settings: work.plan.as_ref()?.settings.clone(),
+            fingerprint: work.plan.as_ref()?.fingerprint,
             outline: blueprint.stacks.get(name)?.clone(),
             commit: blueprint.commit.clone(),
         })

@@ -24,6 +24,8 @@ const TICKETS: usize = 200;
 pub struct Plan {
     /// The settings, values and images that it was made with.
     pub settings: Object,
+    /// Covers those and the stack's files. None where the stack can never be skipped.
+    pub fingerprint: Option<Digest>,
     /// None where there is nothing to apply.
     pub pending: Option<PendingChanges>,
     /// The outputs that it leads to, where someone may need them before it is applied.
@@ -46,9 +48,12 @@ pub struct PendingChanges {
 }
 
 /// All that applying a run's plans needs.
+///
+/// Its id is a hash of its JSON, so a field that is added to any part must be left out while empty.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SavedPlan {
     pub run: RunId,
+    pub requested_by: Option<String>,
     /// None for a plan to destroy.
     pub blueprint: Option<Blueprint>,
     stacks: BTreeMap<StackName, Work>,
@@ -103,6 +108,7 @@ impl Environment {
     pub(crate) fn save_plan(&mut self, run: &Run) -> PlanId {
         let saved = SavedPlan {
             run: run.id,
+            requested_by: run.requested_by.clone(),
             blueprint: run.blueprint().cloned(),
             stacks: run.stacks.clone(),
         };

@@ -75,7 +75,7 @@ impl Environment {
         self.with_run(id, |environment, run| {
             let Some(Intent { settings, rank }) = run.intent.take() else { return };
             environment.lifetime.take_settings(settings, environment.now());
-            environment.lifetime.take_manifest_ttl(ttl);
+            environment.lifetime.take_manifest_ttl(ttl.or(environment.rules.default_ttl));
             environment.lifetime.rank = rank;
         });
         self.retry = None;

@@ -9,6 +9,7 @@ use protocol::{
 use crate::{
     Action, Converge, Environment, Findings, Message, Outcome, Source, StepResult,
     run::{Ending, Goal, Job, Leg, Run, Stage},
+    skipping::Likeness,
     stack::Condition,
 };
 
@@ -64,6 +65,10 @@ impl Environment {
                 }
                 self.proceed(run, name);
             }
+            Outcome::SameInputs if self.likeness(run, name) == Likeness::Different => {
+                self.begin(run, name, Leg::Planning)
+            }
+            Outcome::SameInputs => self.skip(run, name),
             Outcome::Waiting => run.work(name).stage = Stage::Waiting,
             Outcome::Outdated => {
                 let work = run.work(name);

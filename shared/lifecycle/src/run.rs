@@ -9,13 +9,18 @@ use protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Approval, Blueprint, Object, Plan, Refused, Source, push::Intent};
+use crate::{
+    Action, Approval, Blueprint, Object, Plan, Refused, Source, push::Intent,
+    skipping::UpstreamDigests,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Run {
     pub id: RunId,
     pub request: Option<String>,
     pub cause: Cause,
+    pub requested_by: Option<String>,
+    pub approved_by: Option<String>,
     pub requested_at: Timestamp,
     pub job: Job,
     pub source: Option<Source>,
@@ -45,6 +50,8 @@ pub(crate) enum Job {
         destroy: bool,
     },
     Destroy(DestroyOptions),
+    /// A destroy that policy holds for approval. It only plans, and stops nothing.
+    HeldDestroy,
     Drift,
     Recover,
     /// The convergence check that follows a run. Nobody asked for it, so it reports no run.
@@ -99,6 +106,8 @@ pub(crate) struct Work {
     /// The working directory as the last step left it.
     pub workspace: Option<Object>,
     pub plan: Option<Plan>,
+    pub planned_on: Option<UpstreamDigests>,
+    pub is_skipped: bool,
     /// Applies that have succeeded for this request.
     pub applies: u8,
     /// Set once a data source has stood in the way of a destroy.
@@ -164,7 +173,7 @@ impl Job {
             Self::Up(_) => RunKind::Up,
             Self::Plan { .. } => RunKind::Plan,
             Self::Apply { .. } => RunKind::Apply,
-            Self::Destroy(_) => RunKind::Destroy,
+            Self::Destroy(_) | Self::HeldDestroy => RunKind::Destroy,
             Self::Drift | Self::Check => RunKind::Drift,
             Self::Recover => RunKind::Recover,
         }
@@ -172,7 +181,7 @@ impl Job {
 
     /// A read-only run takes no lock and never changes the status.
     pub fn is_read_only(&self) -> bool {
-        matches!(self, Self::Plan { .. } | Self::Drift | Self::Check)
+        matches!(self, Self::Plan { .. } | Self::HeldDestroy | Self::Drift | Self::Check)
     }
 
     pub fn is_teardown(&self) -> bool {
@@ -193,6 +202,8 @@ impl Run {
             id,
             request: None,
             cause: Cause::Request,
+            requested_by: None,
+            approved_by: None,
             requested_at: now,
             job,
             source: None,
@@ -228,6 +239,8 @@ impl Work {
             stage: Stage::Pending,
             workspace: None,
             plan: None,
+            planned_on: None,
+            is_skipped: false,
             applies: 0,
             without_refresh: false,
             stale_lock: None,

@@ -5,6 +5,7 @@ use protocol::{Digest, RunId, StackName, report::StackResult};
 use crate::{
     Action, Approval, Blueprint, Environment, Refused, Role, Source, Step,
     run::{Ending, Goal, Job, Leg, Phase, Run, Stage, Work},
+    skipping::Likeness,
 };
 
 impl Environment {
@@ -73,7 +74,7 @@ impl Environment {
                 let role = if run.job.is_teardown() { Role::Destroyer } else { Role::Planner };
                 self.queue_step(run, None, Action::Fetch, role);
             }
-        } else if run.job.is_read_only() || !is_behind_change {
+        } else if run.job.is_read_only() || (!is_behind_change && self.locks.is_empty()) {
             match self.check_start(run) {
                 Ok(()) => self.lay_out(run),
                 Err(refused) => run.ending = Some(Ending::Refused(refused)),
@@ -115,7 +116,9 @@ impl Environment {
                 let removed = self.removed_by(blueprint).map(|name| (name, Goal::Remove));
                 kept.chain(removed).map(|(name, goal)| (name.clone(), Work::new(goal))).collect()
             }
-            (Job::Up(_) | Job::Plan { .. } | Job::Destroy(_), _) => each(Goal::Remove, |_| true),
+            (Job::Up(_) | Job::Plan { .. } | Job::Destroy(_) | Job::HeldDestroy, _) => {
+                each(Goal::Remove, |_| true)
+            }
             (Job::Drift, _) => each(Goal::Inspect, |_| true),
             (Job::Check, _) => each(Goal::Inspect, crate::Stack::is_unchecked),
             (Job::Recover, _) => each(Goal::Recover, |stack| !stack.unaccounted.is_empty()),
@@ -125,7 +128,7 @@ impl Environment {
         match (&run.job, run.blueprint()) {
             (Job::Up(_), Some(blueprint)) => {
                 self.approval = self.approval.max(blueprint.approval);
-                run.gate = self.approval;
+                run.gate = self.approval.max(self.rules.gate());
             }
             (Job::Apply { plan, .. }, blueprint) => {
                 // Approval loosens only through a plan that a person has applied.
@@ -133,7 +136,7 @@ impl Environment {
                 self.spend_plan(plan);
                 run.gate = Approval::Manual;
             }
-            (Job::Plan { .. }, _) => run.gate = Approval::Manual,
+            (Job::Plan { .. } | Job::HeldDestroy, _) => run.gate = Approval::Manual,
             _ => {}
         }
         if !run.job.is_read_only() {
@@ -205,6 +208,10 @@ impl Environment {
             // Its turn has not come.
         } else if let Some(error) = error {
             run.work(name).fail(error);
+        } else if run.stacks[name].stage == Stage::Pending
+            && self.likeness(run, name) == Likeness::Same
+        {
+            self.skip(run, name);
         } else if run.stacks[name].stage == Stage::Pending {
             self.begin(run, name, Leg::Planning);
         } else if upstream().any(|work| work.is_replanned || work.applies > 1) {

@@ -5,13 +5,15 @@ use std::collections::BTreeSet;
 use protocol::{StackName, status::Unaccounted};
 use serde::{Deserialize, Serialize};
 
-use crate::{Environment, Object, Outline, State};
+use crate::{Environment, Object, Outline, State, skipping::Footing};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stack {
     /// None only where state was pushed before the first up.
     pub snapshot: Option<Snapshot>,
     pub condition: Condition,
+    /// None until the deploy of the snapshot has gone through.
+    pub(crate) footing: Option<Footing>,
     /// What must outlive this stack: its snapshot's upstreams and, until that snapshot has
     /// applied, the earlier ones too.
     pub upstream: BTreeSet<StackName>,
@@ -45,6 +47,7 @@ pub struct Snapshot {
     pub workspace: Object,
     /// Settings, values and pinned images.
     pub settings: Object,
+    pub fingerprint: Option<protocol::Digest>,
     pub outline: Outline,
     pub commit: Option<String>,
 }
@@ -101,7 +104,7 @@ impl Environment {
         }
         let stack = self.stacks.entry(name.clone()).or_default();
         stack.upstream.extend(snapshot.outline.upstream.iter().cloned());
-        stack.snapshot = Some(snapshot);
+        (stack.snapshot, stack.footing) = (Some(snapshot), None);
         stack
     }
 

@@ -1,14 +1,13 @@
 //! Who may read and write a stack's state.
 //!
-//! There is no lock to take or leave behind: the right to write belongs to a launched attempt and
-//! ends with it.
+//! A step has no lock to take or leave behind: the right to write belongs to a launched attempt
+//! and ends with it.
 
-use protocol::{StackName, Timestamp, report::Refusal, status::Status};
+use protocol::{StackName, Timestamp, status::Status};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Attempt, Environment, HistoryEntry, Object, Outputs, Refused, ResourceIds, is_in_state,
-    stack::Condition,
+    Attempt, Environment, HistoryEntry, Object, Outputs, ResourceIds, is_in_state, stack::Condition,
 };
 
 /// One version of a managed state.
@@ -38,7 +37,10 @@ pub enum Writer {
     /// A step whose state ebb cannot read. It is kept as a version, and is never the current one.
     Unreadable(Attempt),
     /// A person, with the outputs that the pushed state holds.
-    Push(Outputs),
+    Push {
+        outputs: Outputs,
+        lock: Option<String>,
+    },
 }
 
 /// What an attempt may do with state.
@@ -72,21 +74,6 @@ impl Environment {
         access.unwrap_or(Access::Denied)
     }
 
-    pub fn check_push(&self, stack: &StackName) -> Result<(), Refused> {
-        if let Some(run) = self.owner() {
-            let reason =
-                format!("run {} is changing {}; wait for it or cancel it", run.id, self.name);
-            return Err(Refused::new(Refusal::Invalid, reason));
-        }
-        if self.stacks.get(stack).is_some_and(|stack| stack.backend().is_some()) {
-            return Err(Refused::new(
-                Refusal::Invalid,
-                format!("{stack} keeps its state in its own backend"),
-            ));
-        }
-        Ok(())
-    }
-
     pub(crate) fn save_state(
         &mut self,
         name: &StackName,
@@ -96,7 +83,9 @@ impl Environment {
     ) {
         let may_write = |attempt| self.access(attempt) == Access::Write(name.clone());
         let (saved_by, is_current) = match writer {
-            Writer::Push(_) if self.check_push(name).is_ok() => ("push", true),
+            Writer::Push { ref lock, .. } if self.check_push(name, lock.as_deref()).is_ok() => {
+                ("push", true)
+            }
             Writer::Unreadable(attempt) if may_write(attempt) => ("unreadable", false),
             Writer::Step(attempt) if may_write(attempt) => match self.held_step(attempt) {
                 Some(step) => (step.action.name(), true),
@@ -119,7 +108,7 @@ impl Environment {
             stack.condition = Condition::Partial;
             stack.unaccounted.retain(|resource| !is_in_state(resource, ids));
         }
-        if let Writer::Push(outputs) = writer {
+        if let Writer::Push { outputs, .. } = writer {
             stack.outputs = Some(outputs);
             self.overtake_lost_steps(name);
         }

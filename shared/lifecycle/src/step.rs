@@ -43,6 +43,8 @@ pub struct Step {
     pub attempts: u32,
     pub hold: Hold,
     pub stop: Option<Stop>,
+    /// A task for it has been sent.
+    pub is_offered: bool,
 }
 
 impl Step {

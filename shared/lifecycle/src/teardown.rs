@@ -77,6 +77,7 @@ impl Environment {
     }
 
     fn assume_stopped(&mut self) {
+        self.locks.clear();
         for step in self.steps.values_mut().filter(|step| step.is_launched()) {
             step.stop = Some(Stop::Assumed);
         }

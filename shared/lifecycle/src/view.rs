@@ -1,13 +1,15 @@
 //! The record as users see it.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use protocol::{
-    RunId,
+    RunId, StackName, Timestamp,
     report::{Report, RunHistory, RunResult, StackReport, StackResult},
     status::{EnvironmentStatus, StackStatus, Status},
 };
 
 use crate::{
-    Environment, HistoryEntry, Hold, Message, Role,
+    Environment, HistoryEntry, Hold, Role,
     run::{Ending, Goal, Job, Phase, Run, Stage, Work},
 };
 
@@ -68,7 +70,7 @@ impl Environment {
             status,
             labels: self.lifetime.labels.clone(),
             created_at: self.lifetime.created_at,
-            expires_at: self.lifetime.expires_at().filter(|_| status != Status::Destroyed),
+            expires_at: self.expires_at().filter(|_| status != Status::Destroyed),
             keep: self.lifetime.keep,
             group: self.lifetime.group.clone(),
             plan: self.open_plan().cloned(),
@@ -85,14 +87,25 @@ impl Environment {
     /// The requested runs that are not in the history yet, though some may have ended.
     pub fn open_runs(&self) -> impl Iterator<Item = RunHistory> {
         let requested = self.runs.iter().filter(|run| run.job != Job::Check);
-        let unpublished = self.outbox.iter().filter_map(|outgoing| match &outgoing.message {
-            Message::History(entry) => match &**entry {
-                HistoryEntry::Run(history) => Some(history.clone()),
-                _ => None,
-            },
+        let unpublished = self.unpublished_history().filter_map(|entry| match entry {
+            HistoryEntry::Run(history) => Some(history.clone()),
             _ => None,
         });
         unpublished.chain(requested.map(|run| self.history_of(run, self.report_of(run))))
+    }
+
+    /// Each stack with its upstreams: as a run in progress has them, or else as they are stored.
+    pub fn graph(&self) -> BTreeMap<StackName, BTreeSet<StackName>> {
+        let stored = self.stacks.iter().map(|(name, stack)| (name, &stack.upstream));
+        let incoming =
+            self.runs.iter().filter_map(Run::blueprint).flat_map(|source| &source.stacks);
+        let incoming = incoming.map(|(name, outline)| (name, &outline.upstream));
+        stored.chain(incoming).map(|(name, upstream)| (name.clone(), upstream.clone())).collect()
+    }
+
+    /// When the run was accepted.
+    pub fn accepted_at(&self, run: RunId) -> Option<Timestamp> {
+        self.run(run).map(|run| run.requested_at)
     }
 
     /// The programs that something in the record is queued for.
@@ -121,6 +134,8 @@ impl Environment {
         RunHistory {
             report,
             cause: run.cause,
+            requested_by: run.requested_by.clone(),
+            approved_by: run.approved_by.clone(),
             request: run.request.clone(),
             commit: run.blueprint().and_then(|blueprint| blueprint.commit.clone()),
             requested_at: run.requested_at,
@@ -141,8 +156,11 @@ impl Environment {
                     holder.worker
                 ))
             }),
+            Phase::Queued | Phase::Cleared if !run.job.is_read_only() && !self.locks.is_empty() => {
+                self.locks.iter().next().map(|(stack, lock)| format!("waiting for {}", lock.describe(stack)))
+            }
             Phase::Queued => {
-                let owner = self.owner().filter(|owner| owner.id != run.id && run.ending.is_none())?;
+let owner = self.owner().filter(|owner| owner.id != run.id && run.ending.is_none())?;
                 let waits = !run.job.is_read_only() || owner.job.is_teardown();
                 waits.then(|| format!("waiting for the {} in run {} to end", owner.job.kind(), owner.id))
             }

@@ -3,12 +3,14 @@
 use std::{
     collections::BTreeSet,
     fs::File,
-    io::{self, Read, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     os::unix::fs::PermissionsExt,
     path::{Component, Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
+use protocol::{Digest, limits};
+use sha2::{Digest as _, Sha256};
 use tar::{Archive, Builder, EntryType, Header};
 
 use crate::{
@@ -18,6 +20,8 @@ use crate::{
 
 /// The archive's one top folder.
 pub const ROOT: &str = "source";
+/// A source's files, and a tar header and padding for each file and folder.
+pub const ARCHIVE_LIMIT: u64 = limits::SOURCE + 4096 * limits::SOURCE_FILES as u64;
 /// 2000-01-01. The same files give the same archive, and zip can store the date.
 const MODIFIED: u64 = 946_684_800;
 
@@ -115,7 +119,7 @@ pub fn unpack(reader: impl Read, into: &Path) -> Result<()> {
         );
 
         entries += 1;
-        ensure!(entries <= 4 * protocol::limits::SOURCE_FILES, "the source has too many folders");
+        ensure!(entries <= 4 * limits::SOURCE_FILES, "the source has too many folders");
         if !kind.is_dir() {
             size.add_file(entry.size())?;
         }
@@ -126,6 +130,17 @@ pub fn unpack(reader: impl Read, into: &Path) -> Result<()> {
         "the source is empty"
     );
     Ok(())
+}
+
+pub fn hash_file(path: &Path) -> io::Result<Digest> {
+    let (mut file, mut hash) =
+        (BufReader::with_capacity(1 << 18, File::open(path)?), Sha256::new());
+    while let chunk @ [_, ..] = file.fill_buf()? {
+        let length = chunk.len();
+        hash.update(chunk);
+        file.consume(length);
+    }
+    Ok(Digest(hash.finalize().into()))
 }
 
 /// Loads the project of an unpacked bundle, and notes where in it each stack is.

@@ -10,9 +10,9 @@ use anyhow::{Context, Result, ensure};
 use globset::GlobBuilder;
 use ignore::{DirEntry, WalkBuilder, gitignore::Gitignore};
 use protocol::limits;
-use terraform::Engine;
+use terraform::{Engine, Module};
 
-use crate::{Boundary, Project};
+use crate::{Boundary, Project, Stack};
 
 const IGNORE_FILE: &str = ".terraformignore";
 
@@ -28,6 +28,8 @@ pub struct Contents<'a> {
     boundary: &'a Boundary,
     /// By real path.
     pub entries: BTreeMap<PathBuf, Entry>,
+    /// The stacks' root modules and every local module that they call, by folder.
+    pub modules: BTreeMap<(PathBuf, String), Module>,
     walked: BTreeSet<PathBuf>,
     size: Size,
 }
@@ -60,48 +62,60 @@ fn is_never_taken(name: &OsStr) -> bool {
 }
 
 impl<'a> Contents<'a> {
-    pub fn of(project: &'a Project) -> Result<Self> {
-        let mut contents = Self {
+    fn new(project: &'a Project) -> Self {
+        Self {
             boundary: &project.boundary,
             entries: BTreeMap::new(),
+            modules: BTreeMap::new(),
             walked: BTreeSet::new(),
             size: Size::default(),
-        };
-        contents.take_real(&project.folder)?;
+        }
+    }
 
-        let mut modules = BTreeSet::new();
+    pub fn of(project: &'a Project) -> Result<Self> {
+        let mut contents = Self::new(project);
+        contents.take_real(&project.folder)?;
         for (name, stack) in &project.stacks {
-            contents.take(&project.folder, Path::new(&stack.settings.path))?;
+            contents.take_stack(project, stack)?;
             ensure!(
                 contents.entries.contains_key(&stack.folder),
                 "stack {name} is in a folder that is never part of a source"
             );
-            for file in &stack.settings.var_files {
-                contents.take(&stack.folder, Path::new(file))?;
-            }
-            for pattern in &stack.watch {
-                contents.take_matches(&stack.folder, pattern)?;
-            }
-            contents.take_modules(&stack.folder, stack.settings.engine, &mut modules)?;
         }
         Ok(contents)
     }
 
-    fn take_modules(
-        &mut self,
-        folder: &Path,
-        engine: Engine,
-        seen: &mut BTreeSet<(PathBuf, String)>,
-    ) -> Result<()> {
-        if !seen.insert((folder.to_owned(), engine.to_string())) {
+    /// What one stack names: its folder, local modules, links, variable files and `watch`.
+    pub fn of_stack(project: &'a Project, stack: &Stack) -> Result<Self> {
+        let mut contents = Self::new(project);
+        contents.take_stack(project, stack).map(|()| contents)
+    }
+
+    fn take_stack(&mut self, project: &Project, stack: &Stack) -> Result<()> {
+        self.take(&project.folder, Path::new(&stack.settings.path))?;
+        for file in &stack.settings.var_files {
+            self.take(&stack.folder, Path::new(file))?;
+        }
+        for pattern in &stack.watch {
+            self.take_matches(&stack.folder, pattern)?;
+        }
+        self.take_modules(&stack.folder, stack.settings.engine)
+    }
+
+    fn take_modules(&mut self, folder: &Path, engine: Engine) -> Result<()> {
+        let key = (folder.to_owned(), engine.to_string());
+        if self.modules.contains_key(&key) {
             return Ok(());
         }
-        for source in self.boundary.read_module(folder, engine)?.unwrap_or_default().local_modules {
+        let module = self.boundary.read_module(folder, engine)?.unwrap_or_default();
+        let sources = module.local_modules.clone();
+        self.modules.insert(key, module);
+        for source in sources {
             // One that is missing may be made by a hook. If not, the engine says so.
             if let Some(module) =
                 self.take(folder, Path::new(&source))?.filter(|module| module.is_dir())
             {
-                self.take_modules(&module, engine, seen)?;
+                self.take_modules(&module, engine)?;
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Internal to ebb: the manifest, its stack graph and the source bundle.
+//! Internal to ebb: the manifest, its stack graph, the source bundle, and the policy that limits them.
 
 mod backend;
 mod boundary;
@@ -7,14 +7,19 @@ mod contents;
 mod graph;
 mod load;
 mod manifest;
+mod policy;
+mod proposal;
+mod reads;
 mod settings;
 mod stack;
 mod variables;
-mod yaml;
+pub mod yaml;
 
 pub use boundary::Boundary;
 pub use graph::dependency_order;
 pub use load::Project;
 pub use manifest::schema;
-pub use settings::{Hook, Input, Settings};
+pub use policy::{Pattern, Policy, Provenance, Rule};
+pub use proposal::Proposal;
+pub use settings::{Files, Hook, Input, Planned, Settings};
 pub use stack::Stack;

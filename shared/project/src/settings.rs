@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use lifecycle::HookOutline;
-use protocol::{Period, StackName};
+use lifecycle::{HookOutline, HookPoint};
+use protocol::{Digest, Period, StackName};
 use serde::{Deserialize, Serialize};
-use terraform::{Engine, Values, Variable};
+use terraform::{Engine, Setting, Values, Variable, providers::Wanted};
+
+use crate::reads::leads_out;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
@@ -31,6 +33,72 @@ pub struct Settings {
     pub own_backend: Option<BTreeMap<String, String>>,
     /// Each image by the name it has in the manifest, or `""` for the default, once it is pinned.
     pub pinned: BTreeMap<String, String>,
+    pub files: Files,
+    /// What to take from the provider cache. A plan fixes their versions.
+    pub providers: Vec<Wanted>,
+    pub has_remote_modules: bool,
+    /// None until it is planned.
+    pub planned: Option<Planned>,
+}
+
+/// A hash of the files that a stack reads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Files {
+    /// It takes code from outside the source, so it is never skipped.
+    #[default]
+    Unknown,
+    /// Its folder, local modules and links, since nothing in them points elsewhere.
+    Own(Digest),
+    /// The whole source, or what `watch` says.
+    Stated(Digest),
+}
+
+/// What a plan has found out for the steps that follow it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Planned {
+    pub engine_version: Option<String>,
+    /// Whether the stack has providers that do not come from the cache.
+    pub needs_init: bool,
+}
+
+impl Settings {
+    pub fn has_hook(&self, points: &[HookPoint]) -> bool {
+        self.hooks.iter().any(|hook| points.contains(&hook.outline.point))
+    }
+
+    /// Each image by the name it has in the manifest, or `""` for the default.
+    pub fn images(&self) -> BTreeSet<String> {
+        let of_hooks = self.hooks.iter().filter_map(|hook| hook.image.clone());
+        of_hooks.chain([self.image.clone().unwrap_or_default()]).collect()
+    }
+
+    /// All that decides what a plan finds, less the values that come from upstream. None where the
+    /// stack must always be planned.
+    pub fn fingerprint_text(&self, secrets: &BTreeMap<String, String>) -> Option<Vec<u8>> {
+        let secrets =
+            BTreeMap::from_iter(secrets.iter().filter(|(name, _)| name.starts_with("TF_VAR_")));
+        let (read, own): (Values, Values) = self
+            .values
+            .clone()
+            .into_iter()
+            .partition(|(name, _)| matches!(self.inputs.get(name), Some(Input::Output { .. })));
+        let mut late =
+            read.values().flat_map(Setting::leaves).chain(secrets.values().copied().cloned());
+        if self.files == Files::Unknown
+            || (matches!(self.files, Files::Own(_)) && late.any(|text| leads_out(&text)))
+        {
+            return None;
+        }
+        let fixed = Self {
+            values: own,
+            sensitive: BTreeSet::new(),
+            providers: Vec::new(),
+            planned: None,
+            ..self.clone()
+        };
+        serde_json::to_vec(&(fixed, secrets)).ok()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use protocol::{Period, StackName};
 use terraform::{Module, Setting};
 
 use crate::{
-    Boundary, Hook, Input, Settings, backend,
+    Boundary, Files, Hook, Input, Settings, backend,
     manifest::{HookEntry, Manifest, StackEntry, StateOwner},
     yaml::{At, File, suggest},
 };
@@ -40,10 +40,12 @@ pub(crate) struct Reader<'a> {
 impl Stack {
     /// Whether the module may declare more than ebb has seen.
     pub(crate) fn is_open_ended(&self) -> bool {
-        let can_write_code = |hook: &Hook| {
-            matches!(hook.outline.point, HookPoint::BeforeInit | HookPoint::BeforePlan)
-        };
-        self.module.has_errors || self.settings.hooks.iter().any(can_write_code)
+        self.module.has_errors || self.has_code_hooks()
+    }
+
+    /// Whether a hook runs early enough to write the module's code or its lock file.
+    pub(crate) fn has_code_hooks(&self) -> bool {
+        self.settings.has_hook(&[HookPoint::BeforeInit, HookPoint::BeforePlan])
     }
 }
 
@@ -66,13 +68,15 @@ impl Reader<'_> {
             }
         };
 
+        let depends_on: BTreeSet<_> = entry
+            .depends_on
+            .iter()
+            .map(|other| self.stack_named(other, other))
+            .collect::<Result<_>>()?;
         let mut stack = Stack {
             outline: Outline {
-                upstream: entry
-                    .depends_on
-                    .iter()
-                    .map(|other| self.stack_named(other, other))
-                    .collect::<Result<_>>()?,
+                upstream: depends_on.clone(),
+                depends_on,
                 renamed_from: entry.renamed_from.as_ref().map(|old| old.value.clone()),
                 converge: entry.converge.or(top.converge).unwrap_or_default(),
                 hooks: hooks.iter().map(|hook| hook.outline).collect(),
@@ -102,6 +106,10 @@ impl Reader<'_> {
                 hooks,
                 own_backend: self.own_backend(name, entry, &module)?,
                 pinned: BTreeMap::new(),
+                files: Files::Unknown,
+                providers: Vec::new(),
+                has_remote_modules: false,
+                planned: None,
             },
             watch: entry
                 .watch

@@ -1,12 +1,12 @@
 //! Binding a project to one environment and one request's variables.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
 use protocol::{EnvironmentName, request::Variables};
 use terraform::{Setting, Values, Variable, parse_var_file};
 
-use crate::{Input, Project, Stack, backend, yaml::suggest};
+use crate::{Input, Project, backend, yaml::suggest};
 
 impl Project {
     pub fn bind(&mut self, environment: &EnvironmentName, variables: &Variables) -> Result<()> {
@@ -88,7 +88,8 @@ impl Project {
             .filter(|(_, variable)| variable.sensitive);
         let marked: BTreeSet<_> = marked.map(|(name, _)| name.clone()).collect();
         for stack in self.stacks.values_mut().filter(|_| !marked.is_empty()) {
-            let from_files = values_in_files(stack, &self.boundary)?;
+            let from_files =
+                values_in_files(&stack.folder, &stack.settings.var_files, &self.boundary)?;
             let values = from_files.iter().flatten().chain(&stack.settings.values);
             stack.settings.sensitive = values
                 .filter(|(name, _)| marked.contains(*name))
@@ -116,16 +117,19 @@ impl Project {
 }
 
 /// What the stack's own variable files set. A file that does not parse is left to the engine.
-fn values_in_files(stack: &Stack, boundary: &crate::Boundary) -> Result<Vec<Values>> {
-    let mut names = stack.settings.var_files.clone();
-    for entry in stack.folder.read_dir()? {
+pub(crate) fn values_in_files(
+    folder: &Path,
+    var_files: &[String],
+    boundary: &crate::Boundary,
+) -> Result<Vec<Values>> {
+    let mut names = var_files.to_vec();
+    for entry in folder.read_dir()? {
         let name = entry?.file_name().to_string_lossy().into_owned();
         let stem = name.trim_end_matches(".json");
         if stem == "terraform.tfvars" || stem.ends_with(".auto.tfvars") {
             names.push(name);
         }
     }
-    let read =
-        |name: &String| parse_var_file(name, &boundary.read(&stack.folder.join(name)).ok()?).ok();
+    let read = |name: &String| parse_var_file(name, &boundary.read(&folder.join(name)).ok()?).ok();
     Ok(names.iter().filter_map(read).collect())
 }

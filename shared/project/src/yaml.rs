@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, cmp::Ordering, collections::BTreeMap, fmt, ops::Deref};
 
+use anyhow::Context;
 use protocol::Value;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, de};
@@ -14,6 +15,13 @@ pub struct File {
 }
 
 impl File {
+    pub fn read(path: &std::path::Path) -> anyhow::Result<Self> {
+        let name = path.display().to_string();
+        let text = std::fs::read_to_string(path)
+            .with_context(|| format!("cannot read {name} as UTF-8 text"))?;
+        Ok(Self { name, text: text.trim_start_matches('\u{feff}').to_owned() })
+    }
+
     pub fn parse<T: de::DeserializeOwned>(&self) -> anyhow::Result<T> {
         let mut options = Options::default();
         // `converge: off` and a country code `NO` are words.
@@ -70,7 +78,7 @@ fn explain(message: &str) -> (String, String) {
     else {
         return (
             message.to_owned(),
-            "check the indentation and the value's type; docs/manifest.md lists every key".into(),
+            "check the indentation and the value's type; the manual lists every key".into(),
         );
     };
     let found = problem.split('`').nth(1).unwrap_or_default();

@@ -13,9 +13,10 @@ pub mod request;
 pub mod status;
 pub mod subject;
 mod time;
+pub mod token;
 mod value;
 
 pub use ids::{Digest, PlanId, RunId};
-pub use names::{EnvironmentName, NameError, StackName};
+pub use names::{EnvironmentName, NameError, StackName, TokenName};
 pub use time::{Period, Timestamp};
 pub use value::{Shape, Value};

@@ -84,6 +84,12 @@ name!(
     check_stack_name
 );
 
+name!(
+    /// The name of a token for the HTTP API.
+    TokenName,
+    check_name
+);
+
 impl EnvironmentName {
     /// A valid name as it is, and any other text as a slug that ends in a hash of the text, so
     /// that `feature/Foo` and `feature-foo` stay two environments.

@@ -16,6 +16,22 @@ macro_rules! words {
             $($(#[$note])* #[serde(rename = $word)] $variant,)*
         }
 
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                match text {
+                    $($word => Ok(Self::$variant),)*
+                    _ => Err(format!("use one of {}", [$($word),*].join(", "))),
+                }
+            }
+        }
+
+        impl $name {
+            /// Every word that this release knows.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+        }
+
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.pad(match self {
@@ -53,6 +69,8 @@ words!(
         Invalid = "invalid",
         /// It could destroy or take over something by surprise.
         Unsafe = "unsafe",
+        /// The operator's policy does not allow it.
+        Policy = "policy",
         /// What it was based on has changed.
         Stale = "stale",
         /// A request with a later `order` came first.
@@ -135,6 +153,10 @@ impl fmt::Display for Changes {
 pub struct RunHistory {
     pub report: Report,
     pub cause: Cause,
+    /// A token's name, or a forge's user. A name that the sender gave ends in ` (unverified)`.
+    pub requested_by: Option<String>,
+    /// Who applied the plan that `requested_by` asked for.
+    pub approved_by: Option<String>,
     /// The sender's `id`.
     pub request: Option<String>,
     pub commit: Option<String>,
@@ -152,6 +174,8 @@ pub struct StepHistory {
     pub step: String,
     pub attempt: u32,
     pub worker: String,
+    /// `succeeded`, `failed`, `cancelled` or `lost`, once it has ended.
+    pub outcome: Option<String>,
     pub started_at: Timestamp,
     pub finished_at: Option<Timestamp>,
 }

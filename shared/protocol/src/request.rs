@@ -21,7 +21,7 @@ pub enum Verb {
 }
 
 impl Verb {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: &[Self] = &[
         Self::Up,
         Self::Plan,
         Self::Drift,
@@ -31,6 +31,10 @@ impl Verb {
         Self::Recover,
         Self::Destroy,
     ];
+
+    pub fn parse(text: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|verb| verb.as_str() == text)
+    }
 
     /// None for a request that starts no run.
     pub fn run_kind(self) -> Option<RunKind> {
@@ -126,6 +130,12 @@ pub struct Apply {
     #[serde(default)]
     pub id: Option<String>,
     pub plan: PlanId,
+}
+
+impl Apply {
+    pub fn new(plan: PlanId) -> Self {
+        Self { id: None, plan }
+    }
 }
 
 /// Stops the run in progress and keeps what exists.

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    EnvironmentName, PlanId, StackName, Timestamp,
+    EnvironmentName, PlanId, StackName, Timestamp, Value,
     report::{Report, words},
 };
 
@@ -77,4 +77,18 @@ pub struct Difference {
 pub struct Unaccounted {
     pub address: String,
     pub id: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Output {
+    /// Absent while it is unknown, or where it is withheld.
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub value: Option<Value>,
+    #[serde(default)]
+    pub sensitive: bool,
+}
+
+/// Keeps a null value apart from an absent one.
+fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(deserializer).map(Some)
 }

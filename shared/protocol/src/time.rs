@@ -23,6 +23,10 @@ impl Timestamp {
         Self(time.try_into().unwrap_or(jiff::Timestamp::UNIX_EPOCH))
     }
 
+    pub fn unix_seconds(self) -> u64 {
+        self.since(Self::EPOCH).as_secs()
+    }
+
     /// Zero if `earlier` is in fact later, as it can be between two hosts' clocks.
     pub fn since(self, earlier: Self) -> Duration {
         self.0.duration_since(earlier.0).try_into().unwrap_or_default()

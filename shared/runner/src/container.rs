@@ -15,7 +15,7 @@ use bollard::{
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 
-use crate::{Error, INSTALLATION_LABEL, Result, Runner};
+use crate::{CacheMount, Error, INSTALLATION_LABEL, Result, Runner};
 
 const PROCESS_LIMIT: i64 = 8192;
 
@@ -27,6 +27,7 @@ pub struct Spec {
     pub labels: BTreeMap<String, String>,
     pub network: Option<String>,
     pub memory_bytes: i64,
+    pub cache: Option<CacheMount>,
     pub timeout: Duration,
     /// From the interrupt to the kill.
     pub grace: Duration,
@@ -56,7 +57,7 @@ impl Runner {
         Container { docker: self.docker.clone(), id }
     }
 
-    fn full_name(&self, name: &str) -> String {
+    pub(crate) fn full_name(&self, name: &str) -> String {
         format!("ebb-{}-{name}", self.installation)
     }
 
@@ -74,6 +75,7 @@ impl Runner {
         let seconds = |duration: Duration| duration.as_secs().max(1).to_string();
         let host_config = HostConfig {
             network_mode: spec.network,
+            binds: spec.cache.map(|cache| vec![cache.bind()]),
             memory: Some(spec.memory_bytes),
             memory_swap: Some(spec.memory_bytes),
             pids_limit: Some(PROCESS_LIMIT),
@@ -109,7 +111,12 @@ impl Runner {
         };
         let options =
             CreateContainerOptions { name: Some(self.full_name(&spec.name)), ..Default::default() };
-        Ok(self.container(self.docker.create_container(Some(options), body).await?.id))
+        match self.docker.create_container(Some(options), body).await {
+            Err(bollard::errors::Error::DockerResponseServerError { status_code: 409, .. }) => {
+                Err(Error::NameTaken)
+            }
+            created => Ok(self.container(created?.id)),
+        }
     }
 }
 
@@ -151,6 +158,13 @@ impl Container {
             given = given.max(end);
             bytes.slice(bytes.len() - new..)
         })
+    }
+
+    /// Waits for the exit of a container that has been started, with no polling.
+    pub async fn wait(&self) -> Result<Exit> {
+        // Any exit code but 0 comes as an error, and `exit` reports those that matter.
+        let _ = self.docker.wait_container(&self.id, None).next().await;
+        self.exit().await
     }
 
     /// Waits for the exit. Docker's own `wait` would answer 0 for a container that never started.

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::{self, Seek},
+    io::{self, Read, Seek},
     path::{Path, PathBuf},
 };
 
@@ -21,18 +21,39 @@ use crate::{Container, Error, Result};
 pub const WORKSPACE: &str = "workspace.tar";
 
 /// The files of `/ebb/in`, gathered on the worker's disk.
-pub struct Inputs(TempDir);
+pub struct Inputs {
+    folder: TempDir,
+    /// More folders for the step to write in.
+    writable: Vec<String>,
+}
 
 impl Inputs {
     pub fn new() -> Result<Self> {
-        let inputs = Self(TempDir::new()?);
+        let inputs = Self { folder: TempDir::new()?, writable: Vec::new() };
         inputs.write("supervisor.sh", include_str!("supervisor.sh"))?;
         inputs.write("step.sh", include_str!("step.sh"))?;
         Ok(inputs)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
+    }
+
+    pub fn add_writable_folder(&mut self, path: &str) {
+        self.writable.push(path.trim_start_matches('/').to_owned());
+    }
+
+    /// Writes an archive of programs, for the script to unpack where it needs them.
+    pub fn write_programs(&self, name: &str, programs: &[(String, String)]) -> Result<()> {
+        let mut archive = Builder::new(File::create(self.path(name))?);
+        for (path, text) in programs {
+            archive.append_data(
+                &mut header(EntryType::Regular, 0o755, text.len() as u64),
+                path,
+                text.as_bytes(),
+            )?;
+        }
+        Ok(archive.finish()?)
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<()> {
@@ -56,20 +77,14 @@ impl Inputs {
 
     /// Any user may write where a step must, so an image need not run as root.
     fn pack(&self) -> io::Result<File> {
-        let header = |kind, mode, size| {
-            let mut header = Header::new_gnu();
-            header.set_entry_type(kind);
-            header.set_mode(mode);
-            header.set_size(size);
-            header.set_uid(0);
-            header.set_gid(0);
-            header
-        };
         let mut archive = Builder::new(tempfile::tempfile()?);
-        for (folder, mode) in [("ebb", 0o777), ("ebb/in", 0o755), ("ebb/out", 0o777)] {
+        let writable = self.writable.iter().map(|folder| (folder.as_str(), 0o777));
+        for (folder, mode) in
+            [("ebb", 0o777), ("ebb/in", 0o755), ("ebb/out", 0o777)].into_iter().chain(writable)
+        {
             archive.append_data(&mut header(EntryType::Directory, mode, 0), folder, io::empty())?;
         }
-        for entry in self.0.path().read_dir()? {
+        for entry in self.folder.path().read_dir()? {
             let entry = entry?;
             let mut header = header(EntryType::Regular, 0o644, entry.metadata()?.len());
             archive.append_data(
@@ -82,6 +97,16 @@ impl Inputs {
         file.rewind()?;
         Ok(file)
     }
+}
+
+fn header(kind: EntryType, mode: u32, size: u64) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_size(size);
+    header.set_uid(0);
+    header.set_gid(0);
+    header
 }
 
 /// Files copied out of a container.
@@ -104,6 +129,18 @@ impl Results {
     /// None unless the step ran to the end of saving it.
     pub fn workspace(&self) -> Option<PathBuf> {
         self.file("saved").and(self.file(WORKSPACE))
+    }
+
+    /// A small text file of the saved working directory.
+    pub fn workspace_file(&self, path: &Path) -> Result<Option<String>> {
+        let Some(workspace) = self.workspace() else { return Ok(None) };
+        for entry in Archive::new(File::open(workspace)?).entries_with_seek()? {
+            let entry = entry?;
+            if entry.path()? == path {
+                return Ok(Some(io::read_to_string(entry.take(1 << 20)).unwrap_or_default()));
+            }
+        }
+        Ok(None)
     }
 
     /// Takes plain files by their last name alone: a link could lead to the worker's own files.
@@ -133,6 +170,18 @@ impl Container {
         ));
         let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
         Ok(self.docker.upload_to_container(&self.id, Some(options), body).await?)
+    }
+
+    /// For work that nobody would adopt: runs it, gives what it left, and removes the container.
+    pub async fn run_to_end(self, inputs: Inputs) -> Result<Results> {
+        let run = async {
+            self.upload(inputs).await?;
+            self.start().await?;
+            self.wait().await?;
+            self.download("/ebb/out").await
+        };
+        let results = run.await;
+        self.remove().await.and(results)
     }
 
     /// Copies out a file, or a folder's files. A path that does not exist gives none.

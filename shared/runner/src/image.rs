@@ -10,6 +10,15 @@ impl Runner {
     /// Pulls the image if it is missing, and gives a reference that can mean no other: its
     /// registry digest, which any engine can pull, or else its id.
     pub async fn pin(&self, image: &str) -> Result<String> {
+        self.pin_with(image, true).await
+    }
+
+    /// The same, for an image that is here already.
+    pub async fn pin_if_present(&self, image: &str) -> Option<String> {
+        self.pin_with(image, false).await.ok()
+    }
+
+    async fn pin_with(&self, image: &str, may_pull: bool) -> Result<String> {
         let no_image = |cause: String| Error::NoImage { image: image.to_owned(), cause };
         // The name becomes part of a URL.
         if image.is_empty()
@@ -22,7 +31,7 @@ impl Runner {
             Err(Error::NotFound(_)) if image.starts_with("sha256:") => {
                 return Err(no_image("it was built locally".into()));
             }
-            Err(Error::NotFound(_)) => {
+            Err(Error::NotFound(_)) if may_pull => {
                 self.pull(image).await.map_err(|error| no_image(error.to_string()))?;
                 self.docker.inspect_image(image).await?
             }

@@ -3,13 +3,16 @@
 //! A step sees its inputs in `/ebb/in`, works in `/ebb/source` and leaves its results in
 //! `/ebb/out`. Files travel through the Docker API, since the engine may be on another host.
 
+mod cache;
 mod container;
 mod files;
 mod image;
+mod service;
 
 use std::collections::{BTreeMap, HashMap};
 
 use bollard::{Docker, errors::Error as DockerError, query_parameters::ListContainersOptions};
+pub use cache::{Cache, CacheMount};
 pub use container::{Container, Exit, Spec, State};
 pub use files::{Inputs, Results, WORKSPACE};
 
@@ -23,6 +26,8 @@ pub enum Error {
     Unreachable(String),
     #[error("Docker has no such thing: {0}")]
     NotFound(String),
+    #[error("Docker has a container of this name already")]
+    NameTaken,
     #[error("Docker refused: {0}")]
     Refused(String),
     #[error("the image {image} is not on this Docker engine and cannot be pulled: {cause}")]

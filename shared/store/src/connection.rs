@@ -7,17 +7,15 @@ use std::{
 };
 
 use async_nats::{Client, ConnectOptions, ServerAddr, connection::State, jetstream};
-use hmac::{Hmac, KeyInit, Mac};
-use lifecycle::{Attempt, Environment};
+
 use percent_encoding::percent_decode_str;
-use protocol::Timestamp;
-use sha2::Sha256;
+
 use tokio::sync::OnceCell;
 
 use crate::{Error, Result, setup::Installation};
 
-#[derive(Clone, clap::Args)]
-#[command(next_help_heading = "Broker")]
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Installation")]
 pub struct BrokerSettings {
     /// One or more NATS servers, comma-separated; a URL may hold `user:password@`
     #[arg(long, env = "EBB_NATS_URL", value_name = "URL", hide_env_values = true, global = true)]
@@ -51,7 +49,7 @@ pub struct Store {
     pub(crate) jetstream: jetstream::Context,
     patience: Patience,
     pub(crate) installation: Arc<OnceCell<Installation>>,
-    key: Arc<OnceCell<Vec<u8>>>,
+    pub(crate) key: Arc<OnceCell<Vec<u8>>>,
 }
 
 impl Store {
@@ -118,6 +116,10 @@ impl Store {
         self.client.connection_state() == State::Connected
     }
 
+    pub fn broker_version(&self) -> String {
+        self.client.server_info().version
+    }
+
     pub fn installation_id(&self) -> &str {
         &self.installation.get().expect("connecting loads the installation").id
     }
@@ -143,28 +145,5 @@ impl Store {
             tokio::time::sleep(pause).await;
             pause = (pause * 2).min(Duration::from_secs(2));
         }
-    }
-
-    async fn signer(&self, environment: &Environment, attempt: Attempt) -> Result<Hmac<Sha256>> {
-        let installation = self.load_installation().await?;
-        let key = self.key.get_or_try_init(|| self.get_bytes(&installation.key)).await?;
-        let recorded_at = environment.recorded_at.since(Timestamp::EPOCH).as_nanos();
-        let signer = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
-        Ok(signer.chain_update(format!("{}/{recorded_at}/{attempt}", environment.name)))
-    }
-
-    /// The password with which an attempt proves itself to the state server.
-    pub async fn step_token(&self, environment: &Environment, attempt: Attempt) -> Result<String> {
-        Ok(hex::encode(self.signer(environment, attempt).await?.finalize().into_bytes()))
-    }
-
-    pub async fn is_step_token(
-        &self,
-        environment: &Environment,
-        attempt: Attempt,
-        token: &str,
-    ) -> Result<bool> {
-        let signer = self.signer(environment, attempt).await?;
-        Ok(hex::decode(token).is_ok_and(|token| signer.verify_slice(&token).is_ok()))
     }
 }

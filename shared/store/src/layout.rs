@@ -6,7 +6,7 @@ use async_nats::jetstream::{
     consumer::{AckPolicy, pull},
     stream::{Config, DiscardPolicy, RetentionPolicy},
 };
-use lifecycle::{Role, Shelf};
+use lifecycle::{Lane, Role, Shelf};
 use protocol::request::Verb;
 
 /// How long a delivery may go without a sign of life before another worker gets it.
@@ -99,18 +99,20 @@ impl Stream {
             Self::Requests => for_each_role(&|role| match role {
                 // Someone has to turn down the subjects that are nobody's.
                 Role::Planner => vec![self.subject(">")],
-                _ => (Verb::ALL.into_iter().filter(|verb| Role::of_request(*verb) == role))
+                _ => (Verb::ALL.iter().copied().filter(|verb| Role::of_request(*verb) == role))
                     .map(|verb| self.subject(format!("{verb}.*")))
                     .collect(),
             }),
-            Self::Tasks => for_each_role(&|role| vec![self.subject(format!("{role}.>"))]),
+            Self::Tasks => Lane::ALL
+                .map(|lane| consumer(lane.to_string(), vec![self.subject(format!("{lane}.>"))]))
+                .to_vec(),
             Self::Control => vec![consumer(ACKS.into(), vec![self.subject("cancel-ack.*")])],
             _ => Vec::new(),
         }
     }
 }
 
-fn consumer(name: String, filter_subjects: Vec<String>) -> pull::Config {
+pub fn consumer(name: String, filter_subjects: Vec<String>) -> pull::Config {
     pull::Config {
         durable_name: Some(name),
         filter_subjects,

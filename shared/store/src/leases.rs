@@ -14,6 +14,17 @@ pub struct Heartbeat {
     pub lease: Period,
     /// It takes on nothing more.
     pub is_leaving: bool,
+    pub setup: StepSetup,
+}
+
+/// How a worker runs steps, for `ebb doctor`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StepSetup {
+    pub image: Option<String>,
+    pub network: Option<String>,
+    pub state_url: String,
+    /// The hash of its policy file.
+    pub policy: Option<protocol::Digest>,
 }
 
 /// None if its lease has run out.

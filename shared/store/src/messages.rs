@@ -90,9 +90,18 @@ impl Store {
 
     /// Stores a message once, however often it is sent with the same `id` in two minutes.
     pub(crate) async fn publish(&self, subject: &str, id: &str, payload: Bytes) -> Result<u64> {
+        self.publish_with(subject, id, format::headers(), payload).await
+    }
+
+    pub(crate) async fn publish_with(
+        &self,
+        subject: &str,
+        id: &str,
+        mut headers: HeaderMap,
+        payload: Bytes,
+    ) -> Result<u64> {
         let mut id = id.to_owned();
         loop {
-            let mut headers = format::headers();
             headers.insert(NATS_MESSAGE_ID, id.as_str());
             match self
                 .persist(|| self.try_publish(subject, headers.clone(), payload.clone()))
@@ -194,10 +203,20 @@ impl<T> Tail<T> {
         Ok(all)
     }
 
+    /// The sequence of the last message read.
+    pub fn position(&self) -> u64 {
+        self.after
+    }
+
+    pub fn after(self, position: u64) -> Self {
+        Self { after: position, ..self }
+    }
+
     /// Skips all that is stored now.
     pub async fn skip_to_end(&mut self) -> Result<()> {
-        self.after =
-            self.store.last(self.stream, &self.filter).await?.map_or(0, |message| message.sequence);
+        // The stream's last message is at hand, and a wildcard's would have to be searched for.
+        let last = self.store.last(self.stream, &self.stream.subject(">")).await?;
+        self.after = last.map_or(0, |message| message.sequence);
         Ok(())
     }
 }

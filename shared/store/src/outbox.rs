@@ -22,9 +22,9 @@ impl Store {
             outgoing.id
         );
         let (subject, payload) = match &outgoing.message {
-            Message::Task { role, step } => {
+            Message::Task { lane, step } => {
                 let task = Task { environment: name.clone(), step: *step };
-                (Stream::Tasks.subject(format!("{role}.{name}")), format::json(&task))
+                (Stream::Tasks.subject(format!("{lane}.{name}")), format::json(&task))
             }
             Message::Stop => (Stream::Control.subject(format!("stop.{name}")), Bytes::new()),
             Message::CancelApply { run } => (

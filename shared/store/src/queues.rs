@@ -2,21 +2,34 @@
 
 use std::time::Duration;
 
-use async_nats::jetstream::{AckKind, Message, consumer::PullConsumer};
+use async_nats::jetstream::{
+    AckKind, Message,
+    consumer::{DeliverPolicy, PullConsumer, pull},
+};
 use futures_util::StreamExt;
-use lifecycle::{Role, StepId};
-use protocol::EnvironmentName;
+use lifecycle::{Lane, Role, StepId};
+use protocol::{EnvironmentName, Timestamp};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     Error, Result, Store,
-    layout::{ACK_WAIT, ACKS, Stream},
+    layout::{self, ACK_WAIT, ACKS, Stream},
+    messages::time_of,
 };
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Task {
     pub environment: EnvironmentName,
     pub step: StepId,
+}
+
+pub struct Backlog {
+    /// `requests` or `steps`.
+    pub kind: &'static str,
+    pub lane: String,
+    pub depth: u64,
+    /// Of the oldest.
+    pub age: Duration,
 }
 
 pub struct Queue(PullConsumer);
@@ -33,8 +46,49 @@ impl Store {
         self.queue(Stream::Requests, &role.to_string()).await
     }
 
-    pub async fn task_queue(&self, role: Role) -> Result<Queue> {
-        self.queue(Stream::Tasks, &role.to_string()).await
+    pub async fn task_queue(&self, lane: Lane) -> Result<Queue> {
+        self.queue(Stream::Tasks, &lane.to_string()).await
+    }
+
+    /// The events from now on that a pull request hears of. All servers together get one at a
+    /// time, so two never write the same comment.
+    pub async fn report_queue(&self) -> Result<Queue> {
+        let filters = ["accepted", "rejected", "finished", "unconverged"]
+            .map(|kind| Stream::Events.subject(format!("*.{kind}")));
+        let config = pull::Config {
+            deliver_policy: DeliverPolicy::New,
+            max_ack_pending: 1,
+            ..layout::consumer("reports".into(), filters.into())
+        };
+        let consumer = self.stream(Stream::Events).await?.create_consumer(config).await;
+        consumer.map(Queue).map_err(|error| Error::Refused(error.to_string()))
+    }
+
+    /// What no worker has taken yet, in each queue of requests and of tasks.
+    pub async fn backlogs(&self) -> Result<Vec<Backlog>> {
+        let mut backlogs = Vec::new();
+        for (stream, kind) in [(Stream::Requests, "requests"), (Stream::Tasks, "steps")] {
+            for config in stream.consumers() {
+                let lane = config.durable_name.unwrap_or_default();
+                let info = self
+                    .stream(stream)
+                    .await?
+                    .consumer_info(&lane)
+                    .await
+                    .map_err(Error::unavailable)?;
+                let mut age = Duration::ZERO;
+                for filter in config.filter_subjects.iter().filter(|_| info.num_pending > 0) {
+                    let oldest = self.next(stream, filter, info.delivered.stream_sequence).await?;
+                    age = age.max(
+                        oldest
+                            .map(|oldest| Timestamp::now().since(time_of(&oldest)))
+                            .unwrap_or_default(),
+                    );
+                }
+                backlogs.push(Backlog { kind, lane, depth: info.num_pending, age });
+            }
+        }
+        Ok(backlogs)
     }
 
     pub async fn ack_queue(&self) -> Result<Queue> {
@@ -62,23 +116,22 @@ impl Queue {
     /// Takes one message, so that none waits at a worker that has no room for it.
     pub async fn next(&self) -> Delivery {
         loop {
-            let pull = async {
-                let mut batch = self
-                    .0
-                    .batch()
-                    .max_messages(1)
-                    .expires(Duration::from_secs(3))
-                    .messages()
-                    .await?;
-                batch.next().await.transpose()
-            };
-            match pull.await {
-                Ok(Some(message)) => return Delivery(message),
-                Ok(None) => {}
-                Err(error) => {
-                    tracing::warn!(%error, "cannot take from a queue");
-                    tokio::time::sleep(Duration::from_secs(1)).await;
-                }
+            if let Some(delivery) = self.next_within(Duration::from_secs(3)).await {
+                return delivery;
+            }
+        }
+    }
+
+    pub async fn next_within(&self, wait: Duration) -> Option<Delivery> {
+        let pull = async {
+            self.0.batch().max_messages(1).expires(wait).messages().await?.next().await.transpose()
+        };
+        match pull.await {
+            Ok(message) => message.map(Delivery),
+            Err(error) => {
+                tracing::warn!(%error, "cannot take from a queue");
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                None
             }
         }
     }

@@ -1,9 +1,12 @@
 //! Requests, as they lie in their stream.
 
+use async_nats::jetstream::message::StreamMessage;
 use bytes::Bytes;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use protocol::{
-    EnvironmentName, Timestamp,
+    Digest, EnvironmentName, Timestamp,
     event::{EventData, EventType},
+    limits,
     request::Verb,
     subject,
 };
@@ -17,6 +20,24 @@ pub struct StoredRequest {
     /// The subject's third token, which may be anything.
     pub verb: String,
     pub body: Bytes,
+    pub by: Option<String>,
+}
+
+/// Who sends a request.
+#[derive(Clone, Debug)]
+pub enum Sender {
+    Nobody,
+    /// Anyone who can reach the broker can give any name.
+    Claimed(String),
+    /// By a token or a forge's signature.
+    Proven(String),
+}
+
+const BY: &str = "Ebb-By";
+const SIGNATURE: &str = "Ebb-By-Signature";
+
+fn claim(subject: &str, by: &str, body: &[u8]) -> String {
+    format!("{subject} {by} {}", Digest::of(body))
 }
 
 pub fn filter(environment: &EnvironmentName) -> String {
@@ -29,14 +50,36 @@ impl Store {
         verb: Verb,
         environment: &EnvironmentName,
         body: &impl Serialize,
+        sender: &Sender,
     ) -> Result<()> {
-        self.publish(
-            &subject::request(verb, environment),
-            &Uuid::new_v4().to_string(),
-            format::json(body),
-        )
-        .await
-        .map(drop)
+        let (subject, body, mut headers) =
+            (subject::request(verb, environment), format::json(body), format::headers());
+        if let Sender::Claimed(name) | Sender::Proven(name) = sender {
+            let by = utf8_percent_encode(name, NON_ALPHANUMERIC).to_string();
+            if let Sender::Proven(_) = sender {
+                headers.insert(
+                    SIGNATURE,
+                    self.sign("sender", claim(&subject, &by, &body)).await?.to_string(),
+                );
+            }
+            headers.insert(BY, by);
+        }
+        self.publish_with(&subject, &Uuid::new_v4().to_string(), headers, body).await.map(drop)
+    }
+
+    async fn sender_of(&self, message: &StreamMessage) -> Result<Option<String>> {
+        let header = |name| message.headers.get(name).map(|value| value.as_str());
+        let Some(by) = header(BY) else { return Ok(None) };
+        let name: String =
+            percent_decode_str(by).decode_utf8_lossy().chars().take(limits::SHORT_TEXT).collect();
+        let is_proven = match header(SIGNATURE) {
+            Some(signature) => {
+                self.is_signed("sender", claim(&message.subject, by, &message.payload), signature)
+                    .await?
+            }
+            None => false,
+        };
+        Ok(Some(if is_proven { name } else { format!("{name} (unverified)") }))
     }
 
     pub async fn next_request(
@@ -44,8 +87,11 @@ impl Store {
         environment: &EnvironmentName,
         after: u64,
     ) -> Result<Option<StoredRequest>> {
-        let message = self.next(Stream::Requests, &filter(environment), after).await?;
-        Ok(message.map(|message| StoredRequest {
+        let Some(message) = self.next(Stream::Requests, &filter(environment), after).await? else {
+            return Ok(None);
+        };
+        Ok(Some(StoredRequest {
+            by: self.sender_of(&message).await?,
             sequence: message.sequence,
             verb: message.subject.split('.').nth(2).unwrap_or_default().to_owned(),
             body: message.payload,

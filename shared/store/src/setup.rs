@@ -68,6 +68,24 @@ impl Store {
         Ok(())
     }
 
+    /// The streams and consumers that `ebb setup` would have to create.
+    pub async fn missing_streams(&self) -> Vec<String> {
+        let mut missing = Vec::new();
+        for stream in Stream::ALL {
+            let Ok(found) = self.jetstream.get_stream(stream.name()).await else {
+                missing.push(stream.name().to_owned());
+                continue;
+            };
+            for name in stream.consumers().into_iter().filter_map(|consumer| consumer.durable_name)
+            {
+                if found.consumer_info(&name).await.is_err() {
+                    missing.push(format!("{}/{name}", stream.name()));
+                }
+            }
+        }
+        missing
+    }
+
     pub(crate) async fn load_installation(&self) -> Result<&Installation> {
         let load = || async { Ok(self.read_value(&subject()).await?.ok_or(Error::NotSetUp)?.0) };
         self.installation.get_or_try_init(load).await

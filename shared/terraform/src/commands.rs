@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use shell_words::quote;
 
-use crate::{Values, values::render};
+use crate::{Values, providers::LOCK_FILE, values::render};
 
 /// Written into a managed stack's folder. Overrides apply in name order, and the last one wins.
 pub const BACKEND_OVERRIDE: &str = "zzzzzzzz_ebb_override.tf";
@@ -67,7 +67,9 @@ impl Commands<'_> {
         shell_words::join(files.map(|file| format!("-var-file={file}")))
     }
 
-    pub fn init(&self) -> String {
+    /// With `may_unlock`, the lock file is ebb's guess. A remote module can rule out its versions,
+    /// and the engine then chooses without it.
+    pub fn init(&self, may_unlock: bool) -> String {
         let Self { engine, .. } = self;
         let found = format!(
             "command -v {engine} >/dev/null || {{\n\
@@ -75,18 +77,25 @@ impl Commands<'_> {
         );
         let init =
             format!("run {engine} init -input=false -no-color -reconfigure {}", self.variables());
+        let or_unlocked = |init: String| match may_unlock {
+            true => format!(
+                "{init} >/dev/null 2>&1 || {{ rm -rf {LOCK_FILE} .terraform/providers; {init}; }}"
+            ),
+            false => init,
+        };
         match self.own_backend {
             Some(config) => {
                 let config = shell_words::join(
                     config.iter().map(|(key, value)| format!("-backend-config={key}={value}")),
                 );
-                format!("{found}{init} {config} || exit 1\n")
+                format!("{found}{} || exit 1\n", or_unlocked(format!("{init} {config}")))
             }
             None => format!(
                 "{found}[ -z \"$TF_ENCRYPTION\" ] || {{\n\
                  echo 'Error: TF_ENCRYPTION is set, and ebb cannot manage encrypted state; use `state: own`'; exit 1; }}\n\
                  printf 'terraform {{\\n  backend \"http\" {{}}\\n}}\\n' >{BACKEND_OVERRIDE} || exit 1\n\
-                 {init} || exit 1\n{}",
+                 {} || exit 1\n{}",
+                or_unlocked(init),
                 include_str!("check-backend.sh")
             ),
         }
@@ -137,14 +146,16 @@ impl Commands<'_> {
 
     /// Newer engines need the variables again: ephemeral ones are not in the plan, and tofu
     /// compares the others with its own files. Older ones refuse them.
-    pub fn apply(&self) -> String {
-        let (engine, variables, plan) = (self.engine, self.variables(), files::PLAN);
+    pub fn apply(&self, version: Option<&str>) -> String {
+        let minor =
+            version.and_then(|version| version.strip_prefix("1.")?.split('.').next()?.parse().ok());
+        let first_to_take_them = if self.engine == Engine::Tofu { 11 } else { 10 };
+        let is_older = minor.is_some_and(|minor: u32| minor < first_to_take_them);
+        let variables = if is_older { String::new() } else { self.variables() };
         self.write(&format!(
-            "case $({engine} version) in\n\
-             'Terraform v1.'?.* | 'OpenTofu v1.'?.* | 'OpenTofu v1.10.'*) set -- ;;\n\
-             *) set -- {variables} ;;\n\
-             esac\n\
-             run {engine} apply -json -input=false \"$@\" /ebb/in/{plan}"
+            "run {} apply -json -input=false {variables} /ebb/in/{}",
+            self.engine,
+            files::PLAN
         ))
     }
 

@@ -25,6 +25,7 @@ pub struct Attribute<'a> {
     pub name: &'a str,
     pub expression: &'a str,
     pub line: usize,
+    body: Body<'a>,
 }
 
 fn children(node: Node<'_>) -> Vec<Node<'_>> {
@@ -128,6 +129,7 @@ impl<'a> Body<'a> {
                 name: &self.text[part("identifier")?.byte_range()],
                 expression: self.text[part("expression")?.byte_range()].trim(),
                 line: node.start_position().row + 1,
+                body: Body { node, ..self },
             })
         })
     }
@@ -136,6 +138,20 @@ impl<'a> Body<'a> {
         self.attributes()
             .find(|attribute| attribute.name == name)
             .map(|attribute| attribute.expression)
+    }
+}
+
+impl<'a> Attribute<'a> {
+    /// An entry of the object that is the attribute's value.
+    pub fn field(&self, name: &str) -> Option<&'a str> {
+        let Body { text, node } = self.body;
+        let inner = |node, kind| children(node).into_iter().find(|child| child.kind() == kind);
+        let object =
+            ["expression", "collection_value", "object"].into_iter().try_fold(node, inner)?;
+        children(object).into_iter().find_map(|entry| {
+            let part = |field| Some(text[entry.child_by_field_name(field)?.byte_range()].trim());
+            part("val").filter(|_| part("key").is_some_and(|key| key.trim_matches('"') == name))
+        })
     }
 }
 

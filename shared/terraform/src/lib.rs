@@ -7,13 +7,14 @@ mod hcl;
 mod mask;
 mod module;
 mod plan;
+pub mod providers;
 mod state;
 mod transcript;
 mod values;
 
 pub use commands::{BACKEND_OVERRIDE, Commands, Engine, files};
 pub use mask::Mask;
-pub use module::{Backend, Module, Variable};
+pub use module::{Backend, Module, Remote, Variable};
 pub use plan::{Diff, PlanDetails};
 pub use state::{Output, OutputMap, StateFile};
 pub use transcript::{Creation, Summary, Transcript};

@@ -16,9 +16,15 @@ use crate::{
 #[derive(Debug, Default)]
 pub struct Module {
     pub variables: BTreeMap<String, Variable>,
+    /// The variables that have a default.
+    pub optional: BTreeSet<String>,
     pub outputs: BTreeSet<String>,
     /// The `source` of each module call that is a local path.
     pub local_modules: BTreeSet<String>,
+    /// The loosest of its other module calls.
+    pub remote_modules: Remote,
+    /// By local name: those that it declares, and those that its resources imply.
+    pub providers: BTreeMap<String, Requirement>,
     pub backend: Option<Backend>,
     /// It has an `encryption` block, which makes its state opaque.
     pub encrypts_state: bool,
@@ -31,6 +37,40 @@ pub struct Variable {
     /// Whether the engine reads `-var` text for it as an expression, and not as a string.
     pub takes_expression: bool,
     pub sensitive: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Remote {
+    #[default]
+    None,
+    /// To one version, a commit or a release's tag.
+    Pinned,
+    Unpinned,
+}
+
+impl Remote {
+    fn of(source: &str, version: Option<&str>) -> Self {
+        let is_release = |text: &str| {
+            let numbers = text.trim_start_matches('v').split(['-', '+']).next().unwrap_or_default();
+            let parts: Vec<_> = numbers.split('.').collect();
+            parts.len() == 3
+                && parts.iter().all(|part| part.parse::<u64>().is_ok())
+                && !text.contains(',')
+        };
+        let is_commit =
+            |text: &str| text.len() >= 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let reference = source.split(['?', '&']).find_map(|part| part.strip_prefix("ref="));
+        let is_pinned = version.is_some_and(|version| is_release(version.trim_matches(['=', ' '])))
+            || reference.is_some_and(|reference| is_release(reference) || is_commit(reference));
+        if is_pinned { Self::Pinned } else { Self::Unpinned }
+    }
+}
+
+/// An entry of `required_providers`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Requirement {
+    pub source: Option<String>,
+    pub version: Option<String>,
 }
 
 /// A `backend` or `cloud` block.
@@ -91,14 +131,32 @@ impl Module {
         for block in body.blocks() {
             let attribute = |name| block.body.attribute(name);
             match (block.kind, block.labels.as_slice()) {
-                ("variable", [name]) => self.add_variable(
-                    name,
-                    attribute("type"),
-                    attribute("sensitive") == Some("true"),
-                ),
+                ("variable", [name]) => {
+                    self.add_variable(
+                        name,
+                        attribute("type"),
+                        attribute("sensitive") == Some("true"),
+                    );
+                    self.optional.extend(attribute("default").map(|_| (*name).to_owned()));
+                }
                 ("output", [name]) => drop(self.outputs.insert((*name).to_owned())),
                 ("module", _) => {
-                    self.add_module_call(attribute("source").and_then(unquote).as_deref())
+                    let text = |name| attribute(name).and_then(unquote);
+                    self.add_module_call(text("source").as_deref(), text("version").as_deref())
+                }
+                ("resource" | "data" | "ephemeral", [kind, _]) => self.use_provider(
+                    attribute("provider").unwrap_or(kind.split('_').next().unwrap_or(kind)),
+                ),
+                ("provider", [name]) => self.use_provider(name),
+                ("required_providers", _) => {
+                    for entry in block.body.attributes() {
+                        let text = |name| entry.field(name).and_then(unquote);
+                        let version = text("version").or(unquote(entry.expression));
+                        self.providers.insert(
+                            entry.name.to_owned(),
+                            Requirement { source: text("source"), version },
+                        );
+                    }
                 }
                 ("encryption", _) => {
                     self.encrypts_state |= block.body.blocks().any(|inner| inner.kind == "state")
@@ -116,12 +174,19 @@ impl Module {
     fn add_json(&mut self, json: &Json) {
         for (name, body) in labelled(json, "variable") {
             self.add_variable(name, body["type"].as_str(), body["sensitive"] == true);
+            self.optional.extend(body.get("default").map(|_| name.clone()));
         }
         self.outputs.extend(labelled(json, "output").map(|(name, _)| name.clone()));
         for (_, body) in labelled(json, "module") {
-            self.add_module_call(body["source"].as_str());
+            self.add_module_call(body["source"].as_str(), body["version"].as_str());
         }
         for terraform in each(&json["terraform"]) {
+            for (name, entry) in labelled(terraform, "required_providers") {
+                let text = |json: &Json| json.as_str().map(str::to_owned);
+                let version = text(&entry["version"]).or(text(entry));
+                self.providers
+                    .insert(name.clone(), Requirement { source: text(&entry["source"]), version });
+            }
             self.encrypts_state |=
                 each(&terraform["encryption"]).iter().any(|body| !body["state"].is_null());
             let cloud = each(&terraform["cloud"]).iter().map(|body| ("cloud", body));
@@ -150,9 +215,22 @@ impl Module {
         }
     }
 
-    fn add_module_call(&mut self, source: Option<&str>) {
-        let local = source.filter(|source| source.starts_with("./") || source.starts_with("../"));
-        self.local_modules.extend(local.map(str::to_owned));
+    fn use_provider(&mut self, reference: &str) {
+        let name = reference.trim_matches('"').split('.').next().unwrap_or(reference);
+        if name != "terraform" {
+            self.providers.entry(name.to_owned()).or_default();
+        }
+    }
+
+    /// A source that is computed counts as unpinned.
+    fn add_module_call(&mut self, source: Option<&str>, version: Option<&str>) {
+        match source.unwrap_or("${}") {
+            source if source.contains("${") => self.remote_modules = Remote::Unpinned,
+            source if source.starts_with("./") || source.starts_with("../") => {
+                self.local_modules.extend([source.to_owned()])
+            }
+            source => self.remote_modules = self.remote_modules.max(Remote::of(source, version)),
+        }
     }
 }
 

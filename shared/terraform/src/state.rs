@@ -7,23 +7,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use protocol::Value;
-use serde::{Deserialize, Serialize, de::IgnoredAny};
+pub use protocol::status::Output;
+use serde::{Deserialize, de::IgnoredAny};
 
 pub type OutputMap = BTreeMap<String, Output>;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Output {
-    /// None while it is unknown, or where it is withheld.
-    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
-    pub value: Option<Value>,
-    #[serde(default)]
-    pub sensitive: bool,
-}
-
-/// Keeps a null value apart from an absent one.
-fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
-    Value::deserialize(deserializer).map(Some)
-}
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]

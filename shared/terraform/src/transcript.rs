@@ -30,6 +30,7 @@ pub struct Transcript {
 
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
+    pub engine_version: Option<String>,
     pub planned: Changes,
     pub done: Changes,
     /// Each resource that the engine began to create and did not report as failed.
@@ -50,6 +51,8 @@ struct Message {
     text: String,
     #[serde(rename = "type", default)]
     kind: String,
+    #[serde(alias = "terraform")]
+    tofu: Option<String>,
     diagnostic: Option<Diagnostic>,
     hook: Option<Subject>,
     change: Option<Subject>,
@@ -118,6 +121,7 @@ impl Transcript {
 
     fn read_message(&mut self, message: Message, mask: &Mask) -> String {
         self.in_text_error = false;
+        self.summary.engine_version = self.summary.engine_version.take().or(message.tofu);
         if let Some(diagnostic) = message.diagnostic {
             let text = mask.apply(&diagnostic.render(&self.folder));
             if diagnostic.severity != "error" {

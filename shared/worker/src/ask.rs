@@ -66,9 +66,15 @@ impl Worker {
             .map_or(RunId(Uuid::new_v5(&Uuid::NAMESPACE_OID, unnamed.as_bytes())), |id| {
                 RunId::of_request(&environment.name, id)
             });
-        let origin =
-            Origin { environment: environment.name.clone(), run, sequence: stored.sequence };
-        let verb = Verb::ALL.into_iter().find(|verb| verb.as_str() == stored.verb);
+        let verb = Verb::parse(&stored.verb);
+        let origin = Origin {
+            environment: environment.name.clone(),
+            run,
+            sequence: stored.sequence,
+            is_plan: verb == Some(Verb::Plan),
+            may_skip: verb == Some(Verb::Up) && environment.has_existed(),
+            known_sources: environment.sources.clone(),
+        };
 
         // A run moves from the record to the history, so in this order it cannot be missed.
         let read = if environment.recalls(run)
@@ -90,7 +96,8 @@ impl Worker {
                 Cause::Request,
             ),
         };
-        Ok(Request { after: environment.cursor, sequence: stored.sequence, id, run, cause, ask })
+        let (after, rules) = (environment.cursor, self.rules(&environment.name));
+        Ok(Request { after, sequence: stored.sequence, id, run, cause, by: stored.by, rules, ask })
     }
 
     async fn read_ask(
@@ -111,6 +118,7 @@ impl Worker {
             Verb::Cancel => parse::<request::Cancel>(body).map(|_| Ask::Cancel)?,
             Verb::Recover => Ask::Recover { forget: parse::<request::Recover>(body)?.forget },
             Verb::Extend => {
+                self.rule(&origin.environment)?;
                 let request::Extend { ttl, keep, .. } = parse(body)?;
                 ensure!(ttl.is_some() != keep, "an extend takes one of `ttl` and `keep`");
                 Ask::Extend { ttl }
@@ -181,6 +189,7 @@ impl Worker {
     }
 
     async fn read_apply(&self, origin: &Origin, apply: request::Apply) -> Result<Ask> {
+        self.rule(&origin.environment)?;
         let saved = self.store.saved_plan(&origin.environment, &apply.plan).await?;
         if let Some(blueprint) = saved.as_ref().and_then(|saved| saved.blueprint.as_ref()) {
             self.claim_backends(origin, blueprint).await?;
@@ -204,6 +213,9 @@ impl Worker {
             ..
         } = destroy;
         check_short("the image", &image)?;
+        if let Some(image) = &image {
+            self.check_policy(&origin.environment, |rule| rule.check_image(image, false))?;
+        }
         ensure!(
             abandon.len() <= limits::STACKS,
             "`abandon` is over the limit of {} stacks",

@@ -37,10 +37,7 @@ impl Worker {
     async fn wake_for_request(&self, role: Role, delivery: &Delivery) -> Result<()> {
         let rest = delivery.subject().trim_start_matches("ebb.request.");
         let (verb, name) = rest.split_once('.').unwrap_or((rest, ""));
-        let owner = Verb::ALL
-            .into_iter()
-            .find(|known| known.as_str() == verb)
-            .map_or(Role::Planner, Role::of_request);
+        let owner = Verb::parse(verb).map_or(Role::Planner, Role::of_request);
         match name.parse() {
             Ok(name) if owner == role => self.catch_up(&name, delivery.sequence()).await,
             Err(error) if role == Role::Planner => {
@@ -85,15 +82,21 @@ impl Worker {
         loop {
             let delivery = queue.next().await;
             let outcome = match delivery.body::<CancelAck>() {
-                Ok(ack) => self
-                    .store
-                    .decide(&ack.environment, Input::AckSeen { run: ack.run })
-                    .await
-                    .map(drop),
+                Ok(ack) => self.take_ack(ack).await,
                 Err(_) => Ok(()),
             };
-            answer(&delivery, outcome.map_err(Into::into)).await;
+            answer(&delivery, outcome).await;
         }
+    }
+
+    async fn take_ack(&self, CancelAck { environment, run, .. }: CancelAck) -> Result<()> {
+        let record = self.store.environment(&environment).await?;
+        if let Some(accepted_at) = record.and_then(|record| record.accepted_at(run)) {
+            self.metrics
+                .cancel_to_ack_seconds
+                .observe(Timestamp::now().since(accepted_at).as_secs_f64());
+        }
+        Ok(self.store.decide(&environment, Input::AckSeen { run }).await.map(drop)?)
     }
 }
 

@@ -4,11 +4,14 @@
 //! workers have left. Its role decides only which queues wake it.
 
 mod ask;
+mod fingerprint;
 mod intake;
+pub mod metrics;
 pub mod outputs;
+mod policy;
 pub mod process;
 mod recovery;
-mod secrets;
+pub mod secrets;
 mod serve;
 mod settings;
 mod source;
@@ -24,9 +27,10 @@ use std::{
 use anyhow::Result;
 pub use lifecycle::Role;
 use lifecycle::{Holder, StepId};
+use project::Policy;
 use protocol::EnvironmentName;
 use runner::Runner;
-pub use serve::main;
+pub use serve::{main, serve};
 pub use settings::Settings;
 use store::{Patience, Store};
 use tokio::sync::broadcast;
@@ -37,7 +41,10 @@ use uuid::Uuid;
 pub struct Worker {
     pub store: Store,
     runner: Runner,
+    pub metrics: metrics::Metrics,
     settings: Arc<Settings>,
+    policy: Option<Arc<Policy>>,
+    providers: Arc<step::KnownProviders>,
     /// None for gc, which takes from no queue.
     role: Option<Role>,
     holder: Holder,
@@ -57,6 +64,7 @@ struct Attendance {
 
 impl Worker {
     pub async fn connect(role: Option<Role>, settings: Settings) -> Result<Self> {
+        let policy = settings.policy.as_deref().map(Policy::read).transpose()?.map(Arc::new);
         let store = Store::connect(&settings.broker, Patience::Forever).await?;
         let runner = Runner::connect(store.installation_id()).await?;
         // A restarted worker is a new one: it knows nothing of what the old one was doing.
@@ -66,7 +74,10 @@ impl Worker {
             holder: Holder { worker, engine: runner.engine_id.clone() },
             store,
             runner,
+            metrics: metrics::Metrics::default(),
             settings: Arc::new(settings),
+            policy,
+            providers: Arc::default(),
             role,
             attended: Arc::default(),
             steps: TaskTracker::new(),

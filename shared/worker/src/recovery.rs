@@ -15,9 +15,12 @@ use lifecycle::{Attempt, Environment, Hold, Holder, Input, Step, Stop};
 use protocol::{EnvironmentName, Timestamp};
 use runner::Container;
 use store::LogName;
-use tracing::Instrument;
+use tracing::{Instrument, field::Empty};
 
-use crate::{Attendance, Worker, step::Labels};
+use crate::{
+    Attendance, Worker,
+    step::{FILLER_LABEL, Labels},
+};
 
 /// What a live holder is given to collect a result, after the step itself must have ended.
 const COLLECTION_TIME: Duration = Duration::from_secs(10 * 60);
@@ -33,9 +36,23 @@ impl Worker {
         }
     }
 
+    pub(crate) async fn sweep_caches(&self) -> Result<()> {
+        loop {
+            if let Err(error) = self.runner.remove_unused_caches().await {
+                tracing::warn!(%error, "cannot remove an unused provider cache");
+            }
+            tokio::time::sleep(Duration::from_secs(3600)).await;
+        }
+    }
+
     async fn inspect_containers(&self) -> Result<()> {
         let mut environments = BTreeSet::new();
         for (container, labels) in self.runner.containers().await? {
+            if let Some(filler) = labels.get(FILLER_LABEL)
+                && !self.store.is_live(filler).await?
+            {
+                container.remove().await?;
+            }
             let Some(Labels { environment, attempt, worker }) = Labels::read(&labels) else {
                 continue;
             };
@@ -127,7 +144,7 @@ impl Worker {
     /// An adopted step takes no slot: it is running already, and a cancel may be waiting for it.
     fn spawn_heir(&self, attendance: Attendance, attempt: Attempt) {
         let worker = self.clone();
-        let span = tracing::info_span!("step", environment = %attendance.key.0, %attempt);
+        let span = tracing::info_span!("step", environment = %attendance.key.0, run = Empty, step = Empty, %attempt);
         let resume = async move {
             if let Err(error) = worker.resume_step(&attendance.key.0, attempt).await {
                 tracing::error!(error = format!("{error:#}"), "cannot resume a step");

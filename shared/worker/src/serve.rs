@@ -3,24 +3,25 @@
 use std::{future::pending, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result};
-use axum::{Router, extract::State, http::StatusCode, routing::get};
 use futures_util::StreamExt;
 use lifecycle::Role;
-use store::Heartbeat;
-use tokio::{net::TcpListener, time::sleep};
+use store::{Heartbeat, StepSetup};
+use tokio::time::sleep;
 
 use crate::{Settings, Worker, process};
 
 /// The whole of a planner, applier or destroyer.
 pub fn main(role: Role, settings: Settings) -> ExitCode {
-    process::run(async {
-        settings
-            .step_image
-            .as_ref()
-            .context("EBB_STEP_IMAGE is not set: name an image with the engine, sh and tar")?;
-        let worker = Worker::connect(Some(role), settings).await?;
-        worker.serve(worker.take_work(role)).await
-    })
+    process::run(serve(role, settings))
+}
+
+pub async fn serve(role: Role, settings: Settings) -> Result<()> {
+    settings
+        .step_image
+        .as_ref()
+        .context("EBB_STEP_IMAGE is not set: name an image with the engine, sh and tar")?;
+    let worker = Worker::connect(Some(role), settings).await?;
+    worker.serve(worker.take_work(role)).await
 }
 
 impl Worker {
@@ -32,13 +33,13 @@ impl Worker {
 
         let live = async {
             tokio::select! {
-                outcome = async { tokio::try_join!(work, self.keep_lease(false), self.patrol()) } => outcome.map(drop),
+                outcome = async { tokio::try_join!(work, self.keep_lease(false), self.patrol(), self.sweep_caches()) } => outcome.map(drop),
                 () = termination => self.leave().await,
             }
         };
         tokio::select! {
             outcome = live => outcome,
-            outcome = async { tokio::try_join!(self.relay_stop_signals(), self.serve_health()) } => outcome.map(drop),
+            outcome = async { tokio::try_join!(self.relay_stop_signals(), self.serve_metrics()) } => outcome.map(drop),
         }
     }
 
@@ -55,6 +56,12 @@ impl Worker {
             role: self.role,
             lease: self.settings.lease,
             is_leaving,
+            setup: StepSetup {
+                image: self.settings.step_image.clone(),
+                network: self.settings.step_network.clone(),
+                state_url: self.settings.state_url.to_string(),
+                policy: self.policy.as_ref().and_then(|policy| policy.hash),
+            },
         }
     }
 
@@ -75,9 +82,13 @@ impl Worker {
                     && other.holder != self.holder
                     && !other.is_leaving
             };
-            while !self.store.live_workers().await.is_ok_and(|workers| workers.iter().any(is_heir))
-            {
-                sleep(Duration::from_secs(1)).await;
+            loop {
+                // Neighbours that were told to leave together with this one have said so by then.
+                sleep(Duration::from_millis(500)).await;
+                if self.store.live_workers().await.is_ok_and(|workers| workers.iter().any(is_heir))
+                {
+                    break;
+                }
             }
         };
         self.steps.close();
@@ -99,27 +110,5 @@ impl Worker {
             let _ = self.stop_signals.send(environment);
         }
         anyhow::bail!("the connection to the broker has closed")
-    }
-
-    async fn serve_health(&self) -> Result<()> {
-        let Some(address) = self.settings.metrics_listen else { return pending().await };
-        let listener = TcpListener::bind(address)
-            .await
-            .with_context(|| format!("cannot listen on {address}"))?;
-        Ok(axum::serve(
-            listener,
-            Router::new().route("/healthz", get(health)).with_state(self.clone()),
-        )
-        .await?)
-    }
-}
-
-async fn health(State(worker): State<Worker>) -> (StatusCode, &'static str) {
-    if !worker.store.is_connected() {
-        (StatusCode::SERVICE_UNAVAILABLE, "no connection to the broker\n")
-    } else if !worker.runner.is_reachable().await {
-        (StatusCode::SERVICE_UNAVAILABLE, "no connection to Docker\n")
-    } else {
-        (StatusCode::OK, "ok\n")
     }
 }

@@ -40,7 +40,10 @@ pub struct Settings {
     /// A folder with one file for each secret
     #[arg(long, env = "EBB_SECRETS_DIR", value_name = "DIR")]
     pub secrets_dir: Option<PathBuf>,
-    /// Where to serve /healthz; by default nowhere
+    /// A YAML file of the operator's rules; every worker needs the same one
+    #[arg(long, env = "EBB_POLICY", value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+    /// Where to serve /healthz and /metrics; by default nowhere
     #[arg(long, env = "EBB_METRICS_LISTEN", value_name = "ADDRESS")]
     pub metrics_listen: Option<SocketAddr>,
     #[command(flatten)]

@@ -1,12 +1,12 @@
 //! Turning a request's source and variables into a blueprint.
 
-use std::{collections::BTreeMap, fs::File, path::Path};
+use std::{collections::BTreeMap, io::BufReader, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
 use lifecycle::{Blueprint, Object, Refused, Shelf, Source};
-use project::bundle;
+use project::{Provenance, bundle};
 use protocol::{
-    EnvironmentName, RunId, limits,
+    Digest, EnvironmentName, RunId, limits,
     report::Refusal,
     request::{self, Upload, Variables},
 };
@@ -16,15 +16,24 @@ use tempfile::{NamedTempFile, TempDir};
 
 use crate::{Worker, blocking, step::Repository};
 
-/// A source's files, and a tar header and padding for each file and folder.
-const ARCHIVE_LIMIT: u64 = limits::SOURCE + 4096 * limits::SOURCE_FILES as u64;
-
 /// The request that a source came with.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Origin {
     pub environment: EnvironmentName,
     pub run: RunId,
     pub sequence: u64,
+    pub is_plan: bool,
+    /// Whether it is worth working out fingerprints.
+    pub may_skip: bool,
+    /// Sources that the environment has stored already.
+    #[serde(skip)]
+    pub known_sources: Vec<Object>,
+}
+
+impl Origin {
+    fn known_source(&self, sha256: Digest) -> Option<&Object> {
+        self.known_sources.iter().find(|known| known.sha256 == sha256)
+    }
 }
 
 /// What a fetch step is to get, and what to do with it.
@@ -35,6 +44,15 @@ pub(crate) struct GitSource {
     pub reference: String,
     pub path: String,
     pub variables: Variables,
+}
+
+/// A bundle on the worker's disk.
+pub(crate) struct Code {
+    pub archive: NamedTempFile,
+    pub sha256: Digest,
+    /// The manifest's folder within it.
+    pub path: String,
+    pub commit: Option<String>,
 }
 
 fn uploaded(upload: Upload) -> Object {
@@ -73,24 +91,29 @@ impl Worker {
             source.commit.as_ref().is_none_or(|commit| commit.len() <= 64),
             "`commit` is not a commit's hash"
         );
+        let allow = |source: Provenance<'_>| {
+            self.check_policy(&origin.environment, |rule| rule.check_source(source, origin.is_plan))
+        };
         match (source.git, source.bundle, source.reference) {
             (Some(url), None, reference) => {
                 let reference = reference.unwrap_or_else(|| "HEAD".into());
                 Repository::check(&url, &reference)?;
+                allow(Provenance::Git { url: &url, reference: &reference })?;
                 let git = GitSource { origin: origin.clone(), url, reference, path, variables };
                 Ok(Source::Git(self.store.put_json(Shelf::Private, &git).await?))
             }
             (None, Some(bundle), None) => {
-                // Whoever could upload it can also add to it, so a checked copy is kept.
+                allow(Provenance::Upload)?;
+                let known = origin.known_source(bundle.sha256).cloned();
                 let archive = NamedTempFile::new()?;
                 let file = tokio::fs::File::from_std(archive.reopen()?);
+                let object = known.unwrap_or_else(|| uploaded(bundle));
                 self.store
-                    .get(&uploaded(bundle), ARCHIVE_LIMIT, file)
+                    .get(&object, bundle::ARCHIVE_LIMIT, file)
                     .await
                     .context("cannot read the source")?;
-                self.blueprint(origin, archive.path(), path, variables, source.commit)
-                    .await
-                    .map(Source::Ready)
+                let code = Code { archive, sha256: object.sha256, path, commit: source.commit };
+                self.blueprint(origin, code, variables).await.map(Source::Ready)
             }
             _ => bail!("a source takes either `git`, with `ref`, or `bundle`"),
         }
@@ -99,25 +122,37 @@ impl Worker {
     pub(crate) async fn blueprint(
         &self,
         origin: &Origin,
-        archive: &Path,
-        path: String,
+        Code { archive, sha256, path, commit }: Code,
         variables: Variables,
-        commit: Option<String>,
     ) -> Result<Blueprint> {
-        let (file, environment) = (File::open(archive)?, origin.environment.clone());
+        let (file, environment, told) =
+            (archive.reopen()?, origin.environment.clone(), commit.clone());
         let project = blocking(move || {
             let folder = TempDir::new()?;
-            bundle::unpack(file, folder.path())?;
+            bundle::unpack(BufReader::new(file), folder.path())?;
             let mut project = bundle::open(folder.path(), &path)?;
             project.bind(&environment, &variables)?;
+            project.survey(sha256, told.as_deref())?;
             Ok(project)
         })
         .await?;
-
         let settings: BTreeMap<_, _> =
             project.stacks.iter().map(|(name, stack)| (name, &stack.settings)).collect();
+        self.check_policy(&origin.environment, |rule| {
+            settings.values().try_for_each(|settings| rule.check_stack(settings, origin.is_plan))
+        })?;
+        let source = match origin.known_source(sha256) {
+            Some(known) => known.clone(),
+            // Whoever could upload it can also add to it, so a checked copy is kept.
+            None => self.store.put_file(Shelf::Private, archive.path()).await?,
+        };
+        let fingerprints = match origin.may_skip {
+            true => self.fingerprints(&origin.environment, &project).await?,
+            false => BTreeMap::new(),
+        };
         let blueprint = Blueprint {
-            source: self.store.put_file(Shelf::Private, archive).await?,
+            source,
+            fingerprints,
             settings: self.store.put_json(Shelf::Private, &settings).await?,
             commit,
             ttl: project.ttl,
@@ -134,7 +169,7 @@ impl Worker {
         origin: &Origin,
         blueprint: &Blueprint,
     ) -> Result<()> {
-        let Origin { environment, run, sequence } = origin.clone();
+        let Origin { environment, run, sequence, .. } = origin.clone();
         for (stack, outline) in &blueprint.stacks {
             let Some(address) = outline.backend else { continue };
             let claim = BackendClaim {

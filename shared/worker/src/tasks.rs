@@ -1,24 +1,40 @@
 //! Taking steps from the queue, one for each free slot.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use lifecycle::{Attempt, Hold, Input, Role};
+use lifecycle::{Attempt, Hold, Input, Lane, Role};
 use store::{Delivery, Task};
 use tokio::sync::Semaphore;
 
 use crate::{Worker, intake::RETRY_DELAY};
 
+/// How long a planner has had nothing to do before it turns to background checks.
+const IDLE: Duration = Duration::from_secs(1);
+const GLANCE: Duration = Duration::from_millis(2);
+
 impl Worker {
     pub(crate) async fn take_tasks(&self, role: Role) -> Result<()> {
-        let queue = self.store.task_queue(role).await?;
+        let queue = self.store.task_queue(Lane::Of(role)).await?;
+        let background = self.store.task_queue(Lane::Background).await?;
         let slots = Arc::new(Semaphore::new(self.settings.slots.get()));
+        // Checks cannot be hurried, so they leave half of the slots for what may come meanwhile.
+        let background_slots = Arc::new(Semaphore::new(self.settings.slots.get().div_ceil(2)));
+        let mut wait = IDLE;
         loop {
             let slot = slots.clone().acquire_owned().await?;
-            let (worker, delivery) = (self.clone(), queue.next().await);
+            let (mut delivery, mut background_slot) = (queue.next_within(wait).await, None);
+            if delivery.is_none()
+                && role == Role::Planner
+                && let Ok(permit) = background_slots.clone().try_acquire_owned()
+            {
+                (delivery, background_slot) = (background.next_within(GLANCE).await, Some(permit));
+            }
+            wait = if delivery.is_some() && background_slot.is_some() { GLANCE } else { IDLE };
+            let (worker, Some(delivery)) = (self.clone(), delivery) else { continue };
             self.steps.spawn(async move {
                 worker.take_task(delivery).await;
-                drop(slot);
+                drop((slot, background_slot));
             });
         }
     }

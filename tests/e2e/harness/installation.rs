@@ -233,6 +233,15 @@ impl Ebb {
             .collect()
     }
 
+    /// The volumes of this installation's provider caches.
+    pub fn caches(&self) -> Vec<String> {
+        let filter = format!("label=ebb.installation={}", self.installation);
+        docker(&["volume", "ls", "--quiet", "--filter", &filter])
+            .lines()
+            .map(str::to_owned)
+            .collect()
+    }
+
     pub fn service_logs(&self) -> String {
         self.services
             .iter()
@@ -261,6 +270,9 @@ impl Drop for Ebb {
         self.services.clear();
         for container in self.containers() {
             run(Command::new("docker").args(["rm", "--force", "--volumes", &container]));
+        }
+        for volume in self.caches() {
+            run(Command::new("docker").args(["volume", "rm", &volume]));
         }
     }
 }

@@ -17,7 +17,8 @@ pub fn program(name: &str) -> Command {
     for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("EBB_")) {
         command.env_remove(name);
     }
-    command.env("CHECKPOINT_DISABLE", "1");
+    // Nothing can be made under a file, so no test reaches the developer's own local stack.
+    command.env("CHECKPOINT_DISABLE", "1").env("XDG_DATA_HOME", test).env_remove("CI");
     command
 }
 

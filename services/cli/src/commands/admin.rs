@@ -1,51 +1,71 @@
 //! The commands that look after an installation.
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
+use api::{GcPass, GcRequest};
+use axum::{body::Body, http::Method};
+use protocol::token::{NewToken, Token};
 use serde_json::json;
 
 use super::Session;
-use crate::print;
+use crate::{arguments, connection::Place, print};
 
 impl Session {
     pub(super) async fn setup(&self, replicas: Option<u8>) -> Result<()> {
-        let store = store::setup(&self.broker, replicas.map(usize::from)).await?;
+        let Place::Broker(broker) = self.connection.place() else {
+            bail!(
+                "setup needs the broker itself\n  hint: set EBB_NATS_URL and not EBB_URL; the local stack sets itself up"
+            );
+        };
+        let store = store::setup(broker, replicas.map(usize::from)).await?;
         let id = store.installation_id();
         print::either(self.json, &json!({"installation": id, "format": store::FORMAT}), |_| {
             format!("installation {id} is set up")
         })
     }
 
-    pub(super) async fn gc(&self, settings: &gc::Settings, dry_run: bool) -> Result<()> {
-        let store = self.connect().await?;
-        let (environments, unreadable) = store.environments().await?;
-        let mut tasks = settings.chores(&environments);
-        tasks.extend(settings.old_messages(&store).await?);
-        if unreadable.is_empty() {
-            tasks.extend(settings.unused(&store, &environments).await?);
-        }
-
-        let mut problems: Vec<anyhow::Error> = unreadable.into_iter().map(Into::into).collect();
-        for task in tasks.iter().filter(|_| !dry_run) {
-            problems.extend(task.carry_out(&store).await.err());
-        }
+    pub(super) async fn gc(&self, settings: housekeeping::Settings, dry_run: bool) -> Result<()> {
+        let GcPass { tasks, problems } =
+            self.connect().await?.post("/gc", &GcRequest { dry_run, settings }).await?;
         if tasks.is_empty() {
             print::note("nothing is due");
         }
-        let line = |task: &gc::Task| {
-            let target = task
-                .environment
-                .as_ref()
-                .map(ToString::to_string)
-                .or(task.target.clone())
-                .unwrap_or_default();
+        let line = |task: &housekeeping::Summary| {
+            let target = task.environment.as_ref().map(ToString::to_string).or(task.target.clone());
             format!(
-                "{}{} {target}: {}\n",
+                "{}{} {}: {}\n",
                 if dry_run { "would " } else { "" },
                 task.action,
+                target.unwrap_or_default(),
                 task.reason
             )
         };
         print::either(self.json, &tasks, |tasks| tasks.iter().map(line).collect())?;
-        problems.into_iter().next().map_or(Ok(()), Err).context("the pass is incomplete")
+        problems.first().map_or(Ok(()), |problem| bail!("the pass is incomplete: {problem}"))
+    }
+
+    pub(super) async fn token(&self, command: arguments::Token) -> Result<()> {
+        let client = self.connect().await?;
+        match command {
+            arguments::Token::Create { name, role, environment, ttl } => {
+                let made: Token = client
+                    .post(
+                        "/tokens",
+                        &NewToken { name, roles: role, environments: environment, ttl },
+                    )
+                    .await?;
+                print::note("Keep this token now: ebb stores only its hash.");
+                print::either(self.json, &made, |made| made.token.clone().unwrap_or_default())
+            }
+            arguments::Token::List => {
+                print::either(self.json, &client.get::<Vec<Token>>("/tokens").await?, |all| {
+                    render::tokens(all)
+                })
+            }
+            arguments::Token::Revoke { name } => {
+                client.call(Method::DELETE, &format!("/tokens/{name}"), Body::empty()).await?;
+                print::note(format!("the token {name} is revoked"));
+                Ok(())
+            }
+        }
     }
 }

@@ -1,55 +1,55 @@
-//! The commands that need no broker.
+//! `ebb local`.
 
-use std::{collections::BTreeMap, path::Path};
-
-use anyhow::Result;
-use project::{Project, bundle};
-use protocol::{event::Event, request, status::EnvironmentStatus};
-use schemars::schema_for;
+use anyhow::{Result, ensure};
+use protocol::status::{EnvironmentStatus, Status};
 use serde_json::json;
 
 use super::Session;
-use crate::{
-    arguments::{GraphFormat, SchemaName},
-    print, render,
-};
-
-fn stacks_as_json(project: &Project) -> serde_json::Value {
-    let stack = |stack: &project::Stack| json!({"path": stack.settings.path, "depends_on": stack.outline.upstream});
-    json!({"stacks": BTreeMap::from_iter(project.stacks.iter().map(|(name, one)| (name, stack(one))))})
-}
+use crate::{arguments::Local, connection::through_broker, local::Home, print};
 
 impl Session {
-    pub(super) fn validate(&self, folder: &Path) -> Result<()> {
-        let mut project = Project::open(folder)?;
-        project.bind(&"validate".parse()?, &request::Variables::default())?;
-        bundle::pack(&project, std::io::sink())?;
-        let valid = format!(
-            "{} is valid: {}",
-            folder.display(),
-            print::count(project.stacks.len() as u64, "stack")
-        );
-        print::either(self.json, &stacks_as_json(&project), |_| valid)
-    }
-
-    pub(super) fn graph(&self, folder: &Path, format: GraphFormat) -> Result<()> {
-        let project = Project::open(folder)?;
-        print::either(self.json, &stacks_as_json(&project), |_| render::graph(&project, format))
+    pub(super) async fn local(&self, command: Local) -> Result<()> {
+        let home = Home::find()?;
+        match (command, home.running()?) {
+            (Local::Start, _) => drop(home.start().await?),
+            (Local::Stop, Some(running)) => {
+                // With the broker gone, nothing can be at work.
+                if let Ok(client) = through_broker(&running.broker()).await {
+                    check_idle(&client.get::<Vec<_>>("/environments").await?)?;
+                }
+                home.stop().await?;
+            }
+            _ => {}
+        }
+        let url = home.running()?.map(|running| running.server_url());
+        let status = json!({"running": url.is_some(), "url": url, "data": home.folder});
+        print::either(self.json, &status, |_| {
+            let state = if url.is_some() {
+                "running"
+            } else if home.exists() {
+                "stopped"
+            } else {
+                "not created"
+            };
+            let rows = [
+                ("local stack", Some(state.into())),
+                ("dashboard", url),
+                ("data", Some(home.folder.display().to_string())),
+            ];
+            render::table(&Vec::from_iter(
+                rows.into_iter().filter_map(|(name, value)| Some(vec![name.into(), value?])),
+            ))
+        })
     }
 }
 
-pub fn schema(name: SchemaName) -> Result<()> {
-    print::json(&match name {
-        SchemaName::Manifest => project::schema(),
-        SchemaName::Up => schema_for!(request::Up),
-        SchemaName::Plan => schema_for!(request::Plan),
-        SchemaName::Apply => schema_for!(request::Apply),
-        SchemaName::Cancel => schema_for!(request::Cancel),
-        SchemaName::Destroy => schema_for!(request::Destroy),
-        SchemaName::Drift => schema_for!(request::Drift),
-        SchemaName::Extend => schema_for!(request::Extend),
-        SchemaName::Recover => schema_for!(request::Recover),
-        SchemaName::Event => schema_for!(Event),
-        SchemaName::Status => schema_for!(EnvironmentStatus),
-    })
+fn check_idle(environments: &[EnvironmentStatus]) -> Result<()> {
+    for EnvironmentStatus { environment, status, .. } in environments {
+        let is_busy = matches!(status, Status::Deploying | Status::Cancelling | Status::Destroying);
+        ensure!(
+            !is_busy,
+            "{environment} is {status}\n  hint: wait for it, or run `ebb cancel {environment}`"
+        );
+    }
+    Ok(())
 }

@@ -3,45 +3,36 @@
 mod admin;
 mod inspect;
 mod local;
-mod logs;
+mod offline;
 mod requests;
 mod source;
 mod state;
 
-use anyhow::{Context, Result};
-pub use inspect::{shown_outputs, status_of};
-use lifecycle::Environment;
-use protocol::EnvironmentName;
-use store::{BrokerSettings, Patience, Store};
+use anyhow::Result;
+use api::Client;
 
 use crate::{
     Exit,
     arguments::{Arguments, Command, State},
+    connection::Connection,
+    doctor,
 };
 
 /// The flags that every command takes.
 pub struct Session {
-    pub json: bool,
-    pub verbose: bool,
-    broker: BrokerSettings,
+    json: bool,
+    verbose: bool,
+    connection: Connection,
 }
 
 impl Session {
-    async fn connect(&self) -> Result<Store> {
-        Ok(Store::connect(&self.broker, Patience::BRIEF).await?)
+    async fn connect(&self) -> Result<Client> {
+        self.connection.open(false).await
     }
 }
 
-/// A name that has only ever been refused or cancelled has a record, and is no environment.
-async fn environment(store: &Store, name: &EnvironmentName) -> Result<Environment> {
-    let found = store.environment(name).await?.filter(Environment::has_existed);
-    found.with_context(|| {
-        format!("there is no environment named {name}\n  hint: `ebb list` shows them")
-    })
-}
-
-pub async fn run(Arguments { command, json, verbose, broker }: Arguments) -> Result<Exit> {
-    let session = Session { json, verbose, broker };
+pub async fn run(Arguments { command, json, verbose, connection }: Arguments) -> Result<Exit> {
+    let session = Session { json, verbose, connection };
     match command {
         Command::Up(up) => return session.up(up).await,
         Command::Plan(plan) => return session.plan(plan).await,
@@ -70,8 +61,15 @@ pub async fn run(Arguments { command, json, verbose, broker }: Arguments) -> Res
         Command::State(State::History(of)) => session.state_history(of).await,
         Command::Validate { dir } => session.validate(&dir),
         Command::Graph { dir, format } => session.graph(&dir, format),
-        Command::Schema { name } => local::schema(name),
-        Command::Gc { dry_run, settings } => session.gc(&settings, dry_run).await,
+        Command::Schema { name } => offline::schema(name),
+        Command::Completions { shell } => offline::completions(shell),
+        Command::Init { dir } => session.init(&dir),
+        Command::Token(command) => session.token(command).await,
+        Command::Local(command) => session.local(command).await,
+        Command::Doctor(overrides) => {
+            return doctor::run(&session.connection, overrides, session.json).await;
+        }
+        Command::Gc { dry_run, settings } => session.gc(settings, dry_run).await,
         Command::Setup { replicas } => session.setup(replicas).await,
     }
     .map(|()| Exit::Done)

@@ -1,19 +1,20 @@
 //! The commands that send a request.
 
 use anyhow::Result;
+use api::Client;
 use protocol::{
     Period, PlanId,
     report::{Report, RunResult, StackResult},
     request::{self, Variables, Verb},
+    status::EnvironmentStatus,
 };
-use store::Store;
 
 use super::{Session, source::Checked};
 use crate::{
     Exit,
     arguments::{self, Run},
-    follow::{Answer, Sent},
-    print, render,
+    follow::{Answer, Sent, conclusion},
+    print,
 };
 
 fn has_changes(report: &Report) -> bool {
@@ -30,18 +31,18 @@ impl Session {
     /// Sends a request that starts a run, follows the run and prints how it ended.
     async fn start<B: serde::Serialize>(
         &self,
-        store: &Store,
+        client: &Client,
         run: &Run,
         verb: Verb,
         body: impl FnOnce(Option<String>) -> B,
     ) -> Result<Report> {
-        let mut sent = Sent::send(store, run, verb, body).await?;
+        let mut sent = Sent::send(client, run, verb, body).await?;
         let report = if run.no_wait {
             sent.first_report().await?
         } else {
             sent.follow(sent.run, self.verbose).await?
         };
-        render::conclusion(store, &report, self.json).await?;
+        conclusion(client, &report, self.json).await?;
         Ok(report)
     }
 
@@ -60,9 +61,9 @@ impl Session {
         } = up;
         let adopt = source.adopt;
         let checked = Checked::new(&run.target.environment, source)?;
-        let store = self.connect().await?;
+        let client = self.connection.open(true).await?;
         let (source, Variables { variables, var, var_file }, uploaded_variables) =
-            checked.upload(&store).await?;
+            checked.upload(&client, &run.target.environment).await?;
         let (source, labels) = (Some(source), label.into_iter().collect());
         let body = |id| request::Up {
             id,
@@ -81,7 +82,7 @@ impl Session {
             prune,
             adopt,
         };
-        Ok((&self.start(&store, &run, Verb::Up, body).await?).into())
+        Ok((&self.start(&client, &run, Verb::Up, body).await?).into())
     }
 
     pub(super) async fn plan(&self, plan: arguments::Plan) -> Result<Exit> {
@@ -89,10 +90,10 @@ impl Session {
         let mut body = request::Plan { change, destroy, adopt: source.adopt, ..Default::default() };
         let checked =
             if destroy { None } else { Some(Checked::new(&run.target.environment, source)?) };
-        let store = self.connect().await?;
+        let client = self.connection.open(!destroy).await?;
         if let Some(checked) = checked {
             let (source, Variables { variables, var, var_file }, uploaded_variables) =
-                checked.upload(&store).await?;
+                checked.upload(&client, &run.target.environment).await?;
             body = request::Plan {
                 source: Some(source),
                 variables,
@@ -103,7 +104,7 @@ impl Session {
             };
         }
         let report =
-            self.start(&store, &run, Verb::Plan, |id| request::Plan { id, ..body }).await?;
+            self.start(&client, &run, Verb::Plan, |id| request::Plan { id, ..body }).await?;
         Ok(detailed_exit(&report, detailed_exitcode))
     }
 
@@ -129,13 +130,13 @@ impl Session {
         let checked = source
             .map(|folder| Checked::folder(name, &folder, Variables::default()))
             .transpose()?;
-        let store = self.connect().await?;
+        let client = self.connect().await?;
         // It is sent all the same: an up may be on its way.
-        if !store.environment(name).await?.is_some_and(|environment| environment.has_existed()) {
+        if client.find::<EnvironmentStatus>(&format!("/environments/{name}")).await?.is_none() {
             print::note(format!("warning: there is no environment named {name}"));
         }
         let source = match checked {
-            Some(checked) => Some(checked.upload(&store).await?.0),
+            Some(checked) => Some(checked.upload(&client, &run.target.environment).await?.0),
             None => None,
         };
         let body = |id| request::Destroy {
@@ -149,7 +150,7 @@ impl Session {
             abandon,
             ..Default::default()
         };
-        Ok((&self.start(&store, &run, Verb::Destroy, body).await?).into())
+        Ok((&self.start(&client, &run, Verb::Destroy, body).await?).into())
     }
 
     pub(super) async fn recover(&self, run: Run, forget: Vec<String>) -> Result<Exit> {
@@ -172,8 +173,8 @@ impl Session {
 
     /// That the run ends as cancelled is this command's success.
     pub(super) async fn cancel(&self, run: Run) -> Result<Exit> {
-        let store = self.connect().await?;
-        let mut sent = Sent::send(&store, &run, Verb::Cancel, |id| request::Cancel { id }).await?;
+        let client = self.connect().await?;
+        let mut sent = Sent::send(&client, &run, Verb::Cancel, |id| request::Cancel { id }).await?;
         match sent.answer(run.no_wait).await? {
             Answer::Rejected(data) => return Ok(rejected(data)),
             Answer::Accepted(Some(stopped)) => {
@@ -182,7 +183,7 @@ impl Session {
                 } else {
                     sent.follow(stopped, self.verbose).await?
                 };
-                render::conclusion(&store, &report, self.json).await?;
+                conclusion(&client, &report, self.json).await?;
                 return Ok(Exit::Done);
             }
             Answer::Accepted(None) => {
@@ -194,15 +195,14 @@ impl Session {
     }
 
     pub(super) async fn extend(&self, run: Run, ttl: Option<Period>, keep: bool) -> Result<Exit> {
-        let store = self.connect().await?;
+        let client = self.connect().await?;
         let mut sent =
-            Sent::send(&store, &run, Verb::Extend, |id| request::Extend { id, ttl, keep }).await?;
+            Sent::send(&client, &run, Verb::Extend, |id| request::Extend { id, ttl, keep }).await?;
         if let Answer::Rejected(data) = sent.answer(run.no_wait).await? {
             return Ok(rejected(data));
         }
-        let status =
-            super::status_of(&store, &super::environment(&store, &run.target.environment).await?)
-                .await?;
+        let status: EnvironmentStatus =
+            client.get(&format!("/environments/{}", run.target.environment)).await?;
         print::either(self.json, &status, |status| {
             format!("{} expires {}", status.environment, render::expiry(status))
         })?;

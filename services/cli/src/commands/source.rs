@@ -3,14 +3,15 @@
 use std::{fs, io::BufWriter, path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
-use lifecycle::{Object, Shelf};
+use api::Client;
+use axum::{body::Body, http::Method};
 use project::{Project, bundle};
 use protocol::{
     EnvironmentName, limits,
     request::{self, Upload, VarFile, Variables},
 };
-use store::Store;
 use tempfile::NamedTempFile;
+use tokio_util::io::ReaderStream;
 
 use crate::arguments;
 
@@ -23,8 +24,15 @@ pub struct Checked {
     variables: Variables,
 }
 
-fn upload_of(object: Object) -> Upload {
-    Upload { name: object.name, sha256: object.sha256 }
+pub fn body_of(file: &NamedTempFile) -> Result<Body> {
+    Ok(Body::from_stream(ReaderStream::with_capacity(
+        tokio::fs::File::from_std(file.reopen()?),
+        256 * 1024,
+    )))
+}
+
+async fn upload(client: &Client, body: Body) -> Result<Upload> {
+    Client::read(client.call(Method::POST, "/uploads", body).await?).await
 }
 
 fn read_var_file(path: &Path) -> Result<VarFile> {
@@ -82,20 +90,22 @@ impl Checked {
 
     pub async fn upload(
         self,
-        store: &Store,
+        client: &Client,
+        name: &EnvironmentName,
     ) -> Result<(request::Source, Variables, Option<Upload>)> {
         let Self { archive, mut source, variables } = self;
         if let Some(archive) = archive {
-            source.bundle = Some(upload_of(store.put_file(Shelf::Upload, archive.path()).await?));
+            let known =
+                format!("/environments/{name}/sources/{}", bundle::hash_file(archive.path())?);
+            source.bundle = Some(match client.find(&known).await? {
+                Some(known) => known,
+                None => upload(client, body_of(&archive)?).await?,
+            });
         }
         let json = serde_json::to_vec(&variables)?;
         if json.len() <= INLINE_VARIABLES {
             return Ok((source, variables, None));
         }
-        Ok((
-            source,
-            Variables::default(),
-            Some(upload_of(store.put(Shelf::Upload, &json[..]).await?)),
-        ))
+        Ok((source, Variables::default(), Some(upload(client, json.into()).await?)))
     }
 }

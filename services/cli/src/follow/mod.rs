@@ -1,42 +1,30 @@
 //! Sending a request and staying with its run.
 
-mod lines;
-mod liveness;
+mod conclusion;
 mod progress;
 
 use std::{collections::BTreeMap, pin::Pin, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use lifecycle::{HistoryEntry, Role};
-pub use lines::LogReader;
-use liveness::Liveness;
+use api::{Client, Frame, Receipt, WorkerInfo};
+pub use conclusion::conclusion;
+use futures_util::{StreamExt, stream};
+use lifecycle::Role;
 use progress::Progress;
 use protocol::{
-    EnvironmentName, RunId,
-    event::{Event, EventData},
+    RunId,
+    event::EventData,
     report::{Report, RunKind, RunResult},
     request::Verb,
 };
-use store::{Patience, Store, Tail};
-use uuid::Uuid;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::{arguments::Run, print};
 
-/// A run goes on through an outage of the broker, and so does whoever follows it.
-pub fn patient(store: Store) -> Store {
-    store.with_patience(Patience::For(Duration::from_secs(10 * 60)))
-}
-
-/// A wait between two looks that grows while nothing happens.
-#[derive(Default)]
-pub struct Pause(Duration);
-
-impl Pause {
-    pub async fn wait(&mut self) {
-        self.0 = (self.0 * 3 / 2).clamp(Duration::from_millis(5), Duration::from_millis(250));
-        tokio::time::sleep(self.0).await;
-    }
-}
+/// Long enough for a worker to be restarted.
+const WORKER_GRACE: Duration = Duration::from_secs(15);
+/// How often running times are drawn again.
+const TICK: Duration = Duration::from_millis(250);
 
 pub enum Answer {
     /// With the run that it started or stopped.
@@ -47,55 +35,42 @@ pub enum Answer {
 }
 
 pub struct Sent {
-    store: Store,
-    environment: EnvironmentName,
-    verb: Verb,
-    id: String,
+    request: Request,
     pub run: RunId,
-    events: Tail<Event>,
-    /// It repeats a request that was taken before, so there will be no answer of its own.
-    is_repeat: bool,
     termination: Pin<Box<dyn Future<Output = ()>>>,
+}
+
+struct Request {
+    client: Client,
+    verb: Verb,
+    receipt: Receipt,
 }
 
 impl Sent {
     pub async fn send<B: serde::Serialize>(
-        store: &Store,
+        client: &Client,
         arguments: &Run,
         verb: Verb,
         body: impl FnOnce(Option<String>) -> B,
     ) -> Result<Self> {
-        let environment = arguments.target.environment.clone();
-        let id = arguments.id.clone().unwrap_or_else(|| Uuid::new_v4().to_string());
-        let run = RunId::of_request(&environment, &id);
-        let mut events = patient(store.clone()).events(&environment);
-        events.skip_to_end().await?;
-        let is_repeat = arguments.id.is_some()
-            && (store.environment(&environment).await?.is_some_and(|record| record.recalls(run))
-                || store.past_request(&environment, run).await?.is_some());
-
         let termination = Box::pin(worker::process::termination()?);
-        store
-            .submit(verb, &environment, &body(Some(id.clone())))
+        let path = format!("/environments/{}/{verb}", arguments.target.environment);
+        let receipt: Receipt = client
+            .post(&path, &body(arguments.id.clone()))
             .await
             .context("cannot send the request")?;
         let sent = Self {
-            store: patient(store.clone()),
-            environment,
-            verb,
-            id,
-            run,
-            events,
-            is_repeat,
+            run: receipt.run,
+            request: Request { client: client.clone(), verb, receipt },
             termination,
         };
         // A destroy that is taken for the up of the same id must not pass as done.
-        if let Some(kind) = verb.run_kind().filter(|_| is_repeat) {
-            let earlier = sent.report_now(run).await?.kind;
+        let Receipt { request: id, is_repeat, .. } = &sent.request.receipt;
+        if let Some(kind) = verb.run_kind().filter(|_| *is_repeat) {
+            let earlier = sent.report_now(sent.run).await?.kind;
             ensure!(
                 earlier == kind,
-                "the id {} is that of an earlier {earlier}; give this {kind} its own",
-                sent.id
+                "the id {id} is that of an earlier {earlier}; give this {kind} its own"
             );
         }
         Ok(sent)
@@ -103,36 +78,20 @@ impl Sent {
 
     /// With `may_queue` it is no error that no worker is running.
     pub async fn answer(&mut self, may_queue: bool) -> Result<Answer> {
-        let Self { store, id, events, verb, termination, environment, .. } = self;
-        if self.is_repeat {
-            return Ok(Answer::Accepted(
-                Some(self.run).filter(|_| !matches!(verb, Verb::Cancel | Verb::Extend)),
-            ));
+        let request = &self.request;
+        if request.receipt.is_repeat {
+            return Ok(Answer::Accepted(request.verb.run_kind().map(|_| self.run)));
         }
-        let wait = async {
-            let (mut pause, mut liveness) = (Pause::default(), Liveness::new(may_queue));
-            loop {
-                while let Some(Event { event_type, data, .. }) = events.next().await? {
-                    match event_type.as_str() {
-                        _ if data.request.as_ref() != Some(id) => {}
-                        "ebb.accepted" => return Ok(Answer::Accepted(data.run)),
-                        "ebb.rejected" => return Ok(Answer::Rejected(Box::new(data))),
-                        _ => {}
-                    }
-                }
-                if let Some(role) = liveness.missing(store, [Role::of_request(*verb)], None).await?
-                {
-                    let problem = format!(
-                        "no {role} is running; the request stays queued until an ebb-{role} starts"
-                    );
-                    ensure!(may_queue, problem);
-                    print::note(format!("warning: {problem}"));
-                    return Ok(Answer::Queued);
-                }
-                pause.wait().await;
-            }
+        let role = tokio::select! {
+            answer = request.answer() => return answer,
+            role = request.missing_worker(if may_queue { Duration::ZERO } else { WORKER_GRACE }) => role,
+            () = &mut self.termination => return Err(request.detached()),
         };
-        unless_detached(wait, termination, environment).await
+        let problem =
+            format!("no {role} is running; the request stays queued until an ebb-{role} starts");
+        ensure!(may_queue, problem);
+        print::note(format!("warning: {problem}"));
+        Ok(Answer::Queued)
     }
 
     /// The report as it is once the request is accepted or refused.
@@ -141,9 +100,9 @@ impl Sent {
             Answer::Rejected(data) => data.report.context(data.reason.unwrap_or_default()),
             Answer::Accepted(_) => self.report_now(self.run).await,
             Answer::Queued => Ok(Report {
-                environment: self.environment.clone(),
+                environment: self.request.receipt.environment.clone(),
                 run: self.run,
-                kind: self.verb.run_kind().unwrap_or(RunKind::Up),
+                kind: self.request.verb.run_kind().unwrap_or(RunKind::Up),
                 result: RunResult::Running,
                 reason: Some("waiting for a worker".into()),
                 refusal: None,
@@ -154,23 +113,9 @@ impl Sent {
     }
 
     pub async fn report_now(&self, run: RunId) -> Result<Report> {
-        let mut pause = Pause::default();
-        loop {
-            let record = self
-                .store
-                .environment(&self.environment)
-                .await?
-                .context("the environment is gone")?;
-            if let Some(report) = record.report(run) {
-                return Ok(report);
-            }
-            match self.store.past_request(&self.environment, run).await? {
-                Some(HistoryEntry::Run(history)) => return Ok(history.report),
-                // It has ended, and its entry is about to be published.
-                None if record.recalls(run) => pause.wait().await,
-                _ => bail!("the id {} is that of a request that started no run", self.id),
-            }
-        }
+        let Request { client, receipt: Receipt { environment, request, .. }, .. } = &self.request;
+        let found = client.find(&format!("/environments/{environment}/runs/{run}")).await?;
+        found.with_context(|| format!("the id {request} is that of a request that started no run"))
     }
 
     /// Shows a run's progress, and gives its final report.
@@ -180,70 +125,80 @@ impl Sent {
         {
             return data.report.context(data.reason.unwrap_or_default());
         }
-        let mut progress = Progress::new(verbose);
-        if self.is_repeat {
-            let report = self.report_now(run).await?;
-            if report.result != RunResult::Running {
-                progress.finish(&report);
-                return Ok(report);
-            }
+        tokio::select! {
+            report = self.request.watch(run, Progress::new(verbose)) => report,
+            () = &mut self.termination => Err(self.request.detached()),
         }
-        let Self { store, events, termination, environment, .. } = self;
-        let watch = watch(store, environment, run, events, &mut progress);
-        let report = unless_detached(watch, termination, environment).await?;
-        progress.finish(&report);
-        Ok(report)
     }
 }
 
-async fn watch(
-    store: &Store,
-    environment: &EnvironmentName,
-    run: RunId,
-    events: &mut Tail<Event>,
-    progress: &mut Progress,
-) -> Result<Report> {
-    let (mut logs, mut pause, mut liveness) =
-        (LogReader::new(store, environment, run, None), Pause::default(), Liveness::new(false));
-    loop {
-        // Read first, so that no stack is shown to end before its events and log.
-        let record = store.environment(environment).await?.context("the environment is gone")?;
-        let mut ended = None;
-        while let Some(event) = events.next().await? {
-            if event.data.run == Some(run) {
-                progress.event(&event);
-                ended = ended.or(event.data.report);
-                pause = Pause::default();
+impl Request {
+    async fn answer(&self) -> Result<Answer> {
+        let Receipt { environment, request, after, .. } = &self.receipt;
+        let mut feed = self
+            .client
+            .feed(format!("/environments/{environment}/events?follow=true&after={after}"))
+            .await?;
+        loop {
+            let frame = feed.next().await?.context("the server has ended its events")?;
+            let Frame::Event(event) = frame else { continue };
+            match event.event_type.as_str() {
+                _ if event.data.request.as_ref() != Some(request) => {}
+                "ebb.accepted" => return Ok(Answer::Accepted(event.data.run)),
+                "ebb.rejected" => return Ok(Answer::Rejected(Box::new(event.data))),
+                _ => {}
             }
         }
-        while let Some(batch) = logs.next().await? {
-            progress.log(&batch);
-        }
-        if let Some(report) = ended {
-            return Ok(report);
-        }
-        if let Some(report) = record.report(run) {
-            progress.update(&report);
-        }
-        let in_flight = record.steps.values().next().map(|step| step.role);
-        if let Some(role) = liveness.missing(store, record.needed_roles(), in_flight).await? {
-            bail!(
-                "no {role} is running; the run goes on once an ebb-{role} starts\n  hint: follow it then with `ebb logs {environment} -f`"
-            );
-        }
-        pause.wait().await;
     }
-}
 
-async fn unless_detached<T>(
-    work: impl Future<Output = Result<T>>,
-    termination: impl Future,
-    environment: &EnvironmentName,
-) -> Result<T> {
-    tokio::select! {
-        outcome = work => outcome,
-        _ = termination => {
-            bail!("detached; the run goes on\n  follow it: ebb logs {environment} -f\n  stop it:   ebb cancel {environment}")
+    /// Resolves once no worker has been there to take the request for `grace`.
+    async fn missing_worker(&self, grace: Duration) -> Role {
+        let (role, mut seen_at) = (Role::of_request(self.verb), Instant::now());
+        loop {
+            sleep(TICK).await;
+            match self.client.get::<Vec<WorkerInfo>>("/workers").await {
+                Ok(workers) if workers.iter().all(|worker| worker.role != role.to_string()) => {
+                    if seen_at.elapsed() >= grace {
+                        return role;
+                    }
+                }
+                _ => seen_at = Instant::now(),
+            }
+            sleep(3 * TICK).await;
         }
+    }
+
+    async fn watch(&self, run: RunId, mut progress: Progress) -> Result<Report> {
+        let Receipt { environment, after, .. } = &self.receipt;
+        let feed = self
+            .client
+            .feed(format!("/environments/{environment}/runs/{run}/progress?after={after}"))
+            .await?;
+        // As a stream, a wait for the next frame outlasts each tick.
+        let frames = stream::try_unfold(feed, async |mut feed| {
+            anyhow::Ok(feed.next().await?.map(|frame| (frame, feed)))
+        });
+        let (mut frames, mut latest) = (std::pin::pin!(frames), None);
+        loop {
+            latest.iter().for_each(|report| progress.update(report));
+            let Ok(frame) = timeout(TICK, frames.next()).await else { continue };
+            match frame.transpose()? {
+                Some(Frame::Event(event)) => progress.event(&event),
+                Some(Frame::Log(batch)) => progress.log(&batch),
+                Some(Frame::Report(report)) => latest = Some(report),
+                Some(Frame::Missing(role)) => bail!(
+                    "no {role} is running; the run goes on once an ebb-{role} starts\n  hint: follow it then with `ebb logs {environment} -f`"
+                ),
+                Some(_) => {}
+                None => return latest.context("the request started no run"),
+            }
+        }
+    }
+
+    fn detached(&self) -> anyhow::Error {
+        let environment = &self.receipt.environment;
+        anyhow::anyhow!(
+            "detached; the run goes on\n  follow it: ebb logs {environment} -f\n  stop it:   ebb cancel {environment}"
+        )
     }
 }

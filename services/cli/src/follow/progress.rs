@@ -16,8 +16,6 @@ use protocol::{
     report::{Changes, Report, RunResult, StackReport, StackResult},
 };
 
-use crate::print;
-
 const HEARTBEAT: Duration = Duration::from_secs(30);
 
 /// A shorter wait is not worth a line, unless it is for an apply that is being cancelled.
@@ -63,7 +61,7 @@ fn style_of(result: StackResult) -> Style {
 
 impl Row {
     fn elapsed(&self, until: Timestamp) -> String {
-        self.started_at.map(|start| print::duration(until.since(start))).unwrap_or_default()
+        self.started_at.map(|start| render::duration(until.since(start))).unwrap_or_default()
     }
 
     fn ending(&self, stack: &StackReport) -> String {
@@ -78,7 +76,7 @@ impl Row {
             .note
             .as_deref()
             .and_then(|note| note.lines().next())
-            .map(print::inert)
+            .map(render::inert)
             .unwrap_or_default();
         let result = style_of(stack.result).apply_to(format!("{:9}", stack.result));
         format!("{result} {counts:10} {:>4}  {note}", time.unwrap_or_default())
@@ -121,14 +119,14 @@ impl Progress {
         let origin = batch.stack.as_ref().map_or("source", StackName::as_str);
         if self.verbose || batch.step.starts_with("before_") || batch.step.starts_with("after_") {
             self.pending.extend(batch.lines.iter().map(|line| {
-                (origin.to_owned(), format!("{} | {}", batch.step, print::inert(line)))
+                (origin.to_owned(), format!("{} | {}", batch.step, render::inert(line)))
             }));
         }
         let about_resource = batch.lines.iter().rfind(|line| line.contains("ing..."));
         if let (Some(row), Some(line)) =
             (batch.stack.as_ref().and_then(|name| self.rows.get_mut(name)), about_resource)
         {
-            row.activity = console::truncate_str(&print::inert(line), 120, "...").into_owned();
+            row.activity = console::truncate_str(&render::inert(line), 120, "...").into_owned();
         }
     }
 
@@ -188,9 +186,5 @@ impl Progress {
             row.last_heard = Some(Instant::now());
             self.pending.push((name.to_string(), doing));
         }
-    }
-
-    pub fn finish(mut self, report: &Report) {
-        self.update(report);
     }
 }

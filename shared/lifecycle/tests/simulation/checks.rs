@@ -6,7 +6,7 @@ use ebb_lifecycle::*;
 use protocol::{
     RunId,
     event::EventType,
-    report::{Refusal, RunResult, StackResult},
+    report::{Refusal, Report, RunResult, StackResult},
     request::Cause,
     status::Status,
 };
@@ -125,6 +125,7 @@ impl World {
                     !is_success || !(has(StackResult::Pending) || has(StackResult::Blocked)),
                     "a success left work undone"
                 );
+                self.check_skips(&report);
                 self.seen.extend(match self.ask_of(report.run) {
                     Some(Ask::Up { .. }) if has(StackResult::Destroyed) => Some("prune"),
                     Some(Ask::Apply { .. }) if has(StackResult::Applied) => {
@@ -135,6 +136,24 @@ impl World {
             }
             _ => {}
         }
+    }
+
+    fn check_skips(&mut self, report: &Report) {
+        let Some(Ask::Up { source: Source::Ready(blueprint), .. }) = self.ask_of(report.run) else {
+            return;
+        };
+        let skipped =
+            report.stacks.iter().filter(|(_, stack)| stack.result == StackResult::Skipped);
+        let is_any_unseen =
+            self.containers.keys().any(|attempt| self.witness.given_up.contains(attempt));
+        let mut checked = None;
+        for (name, _) in skipped.filter(|_| !is_any_unseen) {
+            let found = self.cloud.get(name).map(|resources| resources.version);
+            let wanted = self.sources[&blueprint.settings.name][name];
+            assert_eq!(found, Some(wanted), "promise 9: {name} was skipped");
+            checked = Some("skipped stack");
+        }
+        self.seen.extend(checked);
     }
 
     fn check_acceptance(&mut self, run: Option<RunId>) {

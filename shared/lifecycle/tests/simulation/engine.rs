@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ebb_lifecycle::*;
-use protocol::{StackName, report::Changes};
+use protocol::{Digest, StackName, report::Changes};
 
 use crate::world::World;
 
@@ -39,6 +39,10 @@ impl Container {
     pub fn is_running(&self) -> bool {
         matches!(self.phase, Phase::Started | Phase::Midway)
     }
+}
+
+pub fn fingerprint_of(version: u64) -> Digest {
+    Digest([version as u8; 32])
 }
 
 /// A plan's settings are named after the version that it is for.
@@ -179,6 +183,7 @@ impl World {
         let outputs = self.object(if is_unknown { "unknown" } else { "outputs" });
         Plan {
             settings: self.object(&version.to_string()),
+            fingerprint: Some(fingerprint_of(version)),
             pending: differs.then_some(PendingChanges { file, changes }),
             outputs: Some(Outputs { all: outputs.clone(), shown: outputs }),
             json: None,

@@ -71,8 +71,3 @@ fn every_schedule_keeps_the_promises_and_ends_with_nothing_left() {
         assert!(seen.contains_key(case), "no schedule reached: {case}");
     }
 }
-
-#[test]
-fn an_empty_state_from_a_lost_destroy_leaves_the_environment_destroyed() {
-    assert!(schedule(871_400, false).seen.contains("late state"));
-}

@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use ebb_lifecycle::*;
-use protocol::{Period, RunId, StackName, request::Cause};
+use protocol::{Digest, Period, RunId, StackName, request::Cause};
 use uuid::Uuid;
 
-use crate::world::World;
+use crate::{engine::fingerprint_of, world::World};
 
 const POINTS: [HookPoint; 7] = [
     HookPoint::BeforeInit,
@@ -26,6 +26,14 @@ impl World {
 
     /// A random graph, so that stacks come and go and dependencies reverse between pushes.
     pub fn random_blueprint(&mut self) -> Blueprint {
+        // Most pushes change one stack or none.
+        if let Some(mut again) = self.last_blueprint.clone().filter(|_| self.random.u8(..3) == 0) {
+            let mut versions = self.sources[&again.settings.name].clone();
+            let changed = self.random.choice(again.stacks.keys()).unwrap();
+            versions.insert(changed.clone(), self.random.u64(1..3));
+            (again.settings, again.fingerprints) = self.source_of(versions);
+            return again;
+        }
         let mut names: Vec<StackName> =
             ["a", "b", "c", "d"].map(|name| name.parse().unwrap()).to_vec();
         self.random.shuffle(&mut names);
@@ -45,15 +53,14 @@ impl World {
             };
             stacks.insert(name.clone(), outline);
         }
-        let settings = self.object("source");
         let versions = names.into_iter().map(|name| (name, self.random.u64(1..3))).collect();
-        self.sources.insert(settings.name.clone(), versions);
+        let (settings, fingerprints) = self.source_of(versions);
         let approval = [Approval::Destructive, Approval::Manual]
             .get(self.random.usize(..12))
             .copied()
             .unwrap_or_default();
         let ttl = self.random.bool().then_some(Period::seconds(40));
-        Blueprint {
+        let blueprint = Blueprint {
             source: self.object("files"),
             settings,
             commit: None,
@@ -61,7 +68,22 @@ impl World {
             drift: None,
             approval,
             stacks,
-        }
+            fingerprints,
+        };
+        self.last_blueprint.insert(blueprint).clone()
+    }
+
+    fn source_of(
+        &mut self,
+        versions: BTreeMap<StackName, u64>,
+    ) -> (Object, BTreeMap<StackName, Digest>) {
+        let settings = self.object("source");
+        let fingerprints = versions
+            .iter()
+            .map(|(name, version)| (name.clone(), fingerprint_of(*version)))
+            .collect();
+        self.sources.insert(settings.name.clone(), versions);
+        (settings, fingerprints)
     }
 
     fn random_source(&mut self) -> Source {

@@ -73,7 +73,7 @@ impl World {
 
     pub fn claim(&mut self, step: StepId) {
         let Some(holder) = self.awake_worker() else {
-            return self.bus.push(Message::Task { role: Role::Planner, step });
+            return self.bus.push(Message::Task { lane: Lane::Background, step });
         };
         self.decide(Input::Claim { step, holder: holder.clone() });
         let claimed =
@@ -111,6 +111,12 @@ impl World {
                 let step = self.record.held_step(attempt)?.clone();
                 let assignment =
                     self.record.assignment(&step).expect("a claimed step has something to run");
+                if matches!(&assignment, Assignment::Stack(stack) if stack.skip_if_like.is_some())
+                    && self.random.bool()
+                {
+                    finish(self, Outcome::SameInputs.into());
+                    return None;
+                }
                 if self.must_wait(&assignment) {
                     self.seen.insert("waiting stack");
                     finish(self, Outcome::Waiting.into());

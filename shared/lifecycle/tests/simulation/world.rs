@@ -15,7 +15,7 @@ use crate::{
     workers::{Job, Worker},
 };
 
-pub const CASES: [&str; 12] = [
+pub const CASES: [&str; 13] = [
     "adoption",
     "apply of a saved plan",
     "destroy in mid-apply",
@@ -26,6 +26,7 @@ pub const CASES: [&str; 12] = [
     "presumed ack",
     "prune",
     "retry",
+    "skipped stack",
     "stale plan",
     "waiting stack",
 ];
@@ -44,6 +45,7 @@ pub struct World {
     pub saved_plans: Vec<SavedPlan>,
     /// The version that each source asks of each stack, by the name of its settings.
     pub sources: BTreeMap<String, BTreeMap<StackName, u64>>,
+    pub last_blueprint: Option<Blueprint>,
     pub workers: Vec<Worker>,
     pub jobs: Vec<Job>,
     pub containers: BTreeMap<Attempt, Container>,
@@ -67,6 +69,7 @@ impl World {
             bus: Vec::new(),
             saved_plans: Vec::new(),
             sources: BTreeMap::new(),
+            last_blueprint: None,
             workers: Vec::new(),
             jobs: Vec::new(),
             containers: BTreeMap::new(),
@@ -89,11 +92,9 @@ impl World {
     }
 
     pub fn object(&mut self, kind: &str) -> Object {
-        Object {
-            name: format!("{kind}-{}", self.number()),
-            shelf: Shelf::Private,
-            sha256: Digest([0; 32]),
-        }
+        let (number, mut hash) = (self.number(), [0; 32]);
+        hash[..8].copy_from_slice(&number.to_be_bytes());
+        Object { name: format!("{kind}-{number}"), shelf: Shelf::Private, sha256: Digest(hash) }
     }
 
     /// True once in `odds` times, and never once the storm is over.
@@ -156,6 +157,8 @@ impl World {
             id: None,
             run,
             cause,
+            by: None,
+            rules: Rules::default(),
             ask,
         })));
     }

@@ -43,6 +43,9 @@ pub struct StackContext {
     pub home: StackName,
     pub purpose: Purpose,
     pub settings: Settings,
+    pub fingerprint: Option<Digest>,
+    /// The hashes of the launchers that it was given in place of providers.
+    pub launchers: BTreeSet<String>,
     pub outputs: Option<Outputs>,
     pub unconverged: Option<Object>,
 }

@@ -16,7 +16,12 @@ use super::{
     context::{Context, Subject},
     prepare::variables,
 };
-use crate::{Worker, ask::refusal_of, blocking, is_transient, source::GitSource};
+use crate::{
+    Worker,
+    ask::refusal_of,
+    blocking, is_transient,
+    source::{Code, GitSource},
+};
 
 const TIMEOUT: Period = Period::seconds(15 * 60);
 
@@ -121,6 +126,7 @@ impl Worker {
             image: self.runner.pin(image).await?,
             inputs,
             context,
+            cache: None,
         })))
     }
 
@@ -134,11 +140,15 @@ impl Worker {
             tokio::fs::read_to_string(results.file("commit").context("git named no commit")?)
                 .await?;
         let blueprint = async {
-            let (archive, path) =
+            let code =
                 blocking(move || bundle_checkout(&results, Repository::parse(&url)?.name(), &path))
                     .await?;
-            self.blueprint(&origin, archive.path(), path, variables, Some(commit.trim().to_owned()))
-                .await
+            self.blueprint(
+                &origin,
+                Code { commit: Some(commit.trim().to_owned()), ..code },
+                variables,
+            )
+            .await
         };
         match blueprint.await {
             Ok(blueprint) => Ok(Outcome::Fetched(blueprint).into()),
@@ -149,14 +159,14 @@ impl Worker {
 }
 
 /// Makes the same bundle that the CLI would make of a checkout.
-fn bundle_checkout(results: &Results, name: &str, path: &str) -> Result<(NamedTempFile, String)> {
+fn bundle_checkout(results: &Results, name: &str, path: &str) -> Result<Code> {
     let (folder, archive) = (TempDir::new()?, NamedTempFile::new()?);
     bundle::unpack(File::open(results.workspace().context("git left no files")?)?, folder.path())?;
     let checkout = folder.path().canonicalize()?.join(bundle::ROOT).join(name);
     ensure!(!checkout.is_symlink(), "the checkout is a link");
     let project = Project::load(&checkout.join(path), Boundary::at(&checkout)?)?;
     let path = bundle::pack(&project, std::io::BufWriter::new(&archive))?;
-    Ok((archive, path))
+    Ok(Code { sha256: bundle::hash_file(archive.path())?, archive, path, commit: None })
 }
 
 #[cfg(test)]

@@ -20,12 +20,7 @@ impl Worker {
             .and_then(|hook| hook.image.clone())
             .unwrap_or(stack_image.clone());
         if action == Action::Plan {
-            for name in settings
-                .hooks
-                .iter()
-                .filter_map(|hook| hook.image.clone())
-                .chain([stack_image.clone()])
-            {
+            for name in settings.images() {
                 if !settings.pinned.contains_key(&name) {
                     settings.pinned.insert(
                         name.clone(),
@@ -50,7 +45,7 @@ impl Worker {
         }
     }
 
-    pub(super) fn named_or_default<'a>(&'a self, image: &'a str) -> Result<&'a str> {
+    pub(crate) fn named_or_default<'a>(&'a self, image: &'a str) -> Result<&'a str> {
         Some(image)
             .filter(|image| !image.is_empty())
             .or(self.settings.step_image.as_deref())

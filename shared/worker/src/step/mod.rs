@@ -11,20 +11,22 @@ mod lines;
 mod log;
 mod plan;
 mod prepare;
+mod providers;
 mod script;
 mod values;
 mod watch;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 pub(crate) use collect::missing_from;
 pub(crate) use context::Labels;
 use context::{Context, container_name};
 pub(crate) use fetch::Repository;
-use lifecycle::{Assignment, Attempt, Environment, Input, Outcome, Step, StepResult};
+use lifecycle::{Action, Assignment, Attempt, Environment, Input, Outcome, Step, StepResult};
 use protocol::EnvironmentName;
-use runner::{Container, Inputs, Spec, State};
+pub(crate) use providers::{FILLER_LABEL, KnownProviders};
+use runner::{Cache, CacheMount, Container, Inputs, Spec, State};
 
 use crate::{Worker, is_transient};
 
@@ -36,6 +38,7 @@ struct Prepared {
     image: String,
     inputs: Inputs,
     context: Context,
+    cache: Option<Cache>,
 }
 
 enum Preparation {
@@ -79,6 +82,7 @@ impl Worker {
             return Ok(launched);
         }
         tracing::info!(stack = step.stack.as_ref().map(|stack| stack.as_str()), "starting");
+        let started = Instant::now();
         let result = match container.start().await {
             // It may have started all the same, so only the container itself can tell.
             Err(error) if container.state().await? == State::NeverStarted => {
@@ -90,7 +94,18 @@ impl Worker {
             }
             _ => self.see_through(&container, &context).await?,
         };
+        self.measure(step.action, &result.outcome, started.elapsed());
         self.conclude(name, attempt, Some(container), result).await
+    }
+
+    fn measure(&self, action: Action, outcome: &Outcome, took: Duration) {
+        let labels =
+            vec![("step", action.name().to_owned()), ("outcome", outcome.word().to_owned())];
+        self.metrics.step_seconds.get_or_create(&labels).observe(took.as_secs_f64());
+        if action == Action::Destroy && outcome.word() == "failed" {
+            self.metrics.failed_destroy_steps.inc();
+        }
+        tracing::info!(outcome = outcome.word(), seconds = took.as_secs_f64(), "ended");
     }
 
     async fn prepare(&self, environment: &Environment, step: &Step) -> Result<Preparation> {
@@ -105,7 +120,7 @@ impl Worker {
 
     async fn create(
         &self,
-        Prepared { image, inputs, context }: Prepared,
+        Prepared { image, inputs, context, cache }: Prepared,
     ) -> Result<(Container, Context)> {
         inputs.write(Context::FILE, serde_json::to_vec(&context)?)?;
         let spec = Spec {
@@ -115,6 +130,11 @@ impl Worker {
             labels: Labels::of(&context, &self.holder.worker),
             network: self.settings.step_network.clone(),
             memory_bytes: i64::from(self.settings.step_memory) << 20,
+            cache: cache.map(|cache| CacheMount {
+                cache,
+                path: terraform::providers::CACHE,
+                is_writable: false,
+            }),
             timeout: context.timeout.0,
             grace: context.grace.0,
         };
@@ -134,7 +154,12 @@ impl Worker {
                 StepResult { unaccounted: Some(Vec::new()), ..Outcome::NeverStarted.into() }
             }
             Some(container) => match Context::read(container).await {
-                Ok(context) => self.see_through(container, &context).await?,
+                Ok(context) => {
+                    let span = tracing::Span::current();
+                    span.record("run", context.log.run.to_string())
+                        .record("step", context.action.name());
+                    self.see_through(container, &context).await?
+                }
                 // What a later release has started is left to a worker of that release.
                 Err(error)
                     if error.is::<store::Error>()

@@ -1,12 +1,16 @@
 //! Storing what a plan step has found.
 
-use std::fs::File;
+use std::{fs::File, path::Path};
 
 use anyhow::{Context as _, Result};
 use lifecycle::{Findings, PendingChanges, Plan, Purpose, Shelf};
+use project::{Planned, Settings};
 use protocol::status::Finding;
 use runner::Results;
-use terraform::{Mask, PlanDetails, files};
+use terraform::{
+    Mask, PlanDetails, files,
+    providers::{LOCK_FILE, read_lock},
+};
 
 use super::{
     collect::with_nulls,
@@ -14,6 +18,23 @@ use super::{
     watch::Exit,
 };
 use crate::{Worker, blocking};
+
+/// The settings, with the providers fixed as the plan's lock file has them.
+fn planned_settings(stack: &StackContext, exit: &Exit, results: &Results) -> Result<Settings> {
+    let lock = results.workspace_file(&Path::new(&stack.settings.folder).join(LOCK_FILE))?;
+    let locked = lock.as_deref().map_or(Some(Vec::new()), read_lock);
+    let mut providers = Vec::new();
+    for mut provider in locked.iter().flatten().cloned() {
+        if !provider.hashes.is_disjoint(&stack.launchers) {
+            provider.hashes = &provider.hashes - &stack.launchers;
+            providers.push(provider);
+        }
+    }
+    let needs_init = locked.is_none_or(|locked| locked.len() > providers.len());
+    let planned =
+        Planned { engine_version: exit.transcript.summary().engine_version.clone(), needs_init };
+    Ok(Settings { providers, planned: Some(planned), ..stack.settings.clone() })
+}
 
 impl Worker {
     pub(super) async fn collect_plan(
@@ -24,7 +45,11 @@ impl Worker {
         results: &Results,
     ) -> Result<Plan> {
         let mut plan = Plan {
-            settings: self.store.put_json(Shelf::Private, &stack.settings).await?,
+            settings: self
+                .store
+                .put_json(Shelf::Private, &planned_settings(stack, exit, results)?)
+                .await?,
+            fingerprint: stack.fingerprint,
             pending: None,
             outputs: None,
             json: None,

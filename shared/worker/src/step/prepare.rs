@@ -9,11 +9,12 @@ use anyhow::{Context as _, Result, ensure};
 use lifecycle::{Action, Environment, HookPoint, Outcome, StackAssignment, Step, StepResult};
 use project::Settings;
 use runner::{Inputs, WORKSPACE};
-use terraform::{Commands, OutputMap, PlanDetails, files};
+use terraform::{Commands, OutputMap, PlanDetails, files, providers::Cached};
 
 use super::{
     Preparation, Prepared,
     context::{Context, StackContext, Subject},
+    providers::Supply,
     script::script,
     values::Resolved,
 };
@@ -42,6 +43,19 @@ impl Worker {
                 })));
             }
         };
+        if let Some(applied) = &assignment.skip_if_like {
+            let applied: Settings = self.store.get_json(applied).await?;
+            if (&applied.values, &applied.sensitive) == (&settings.values, &settings.sensitive) {
+                return Ok(Preparation::Settled(Box::new(Outcome::SameInputs.into())));
+            }
+        }
+        let named =
+            assignment.image.clone().map_or_else(|| settings.images(), |image| [image].into());
+        for image in named.iter().filter(|image| !image.is_empty()) {
+            self.check_policy(&environment.name, |rule| {
+                rule.check_image(image, assignment.is_planning)
+            })?;
+        }
         let image =
             self.choose_image(&mut settings, step.action, assignment.image.as_deref()).await?;
         let own_outputs: OutputMap = match &assignment.outputs {
@@ -49,13 +63,12 @@ impl Worker {
             None => OutputMap::new(),
         };
 
-        let mut secrets = settings.sensitive.clone();
+        let given = self.secrets_of(&environment.name, &settings, assignment.is_planning).await?;
+        let fingerprint = self.fingerprint(&settings, &given).await?;
+        let mut secrets: BTreeSet<_> =
+            settings.sensitive.iter().chain(given.values()).cloned().collect();
         let mut env = settings.env.clone();
-        for name in &settings.secrets {
-            let value = self.secret(name).await?;
-            secrets.insert(value.clone());
-            env.insert(name.clone(), value);
-        }
+        env.extend(given);
         env.extend(context_variables(environment, step, &assignment));
         if settings.own_backend.is_none() {
             let token = self.store.step_token(environment, step.attempt()).await?;
@@ -73,7 +86,14 @@ impl Worker {
             own_secrets
                 .extend(blocking(move || Ok(PlanDetails::read(json)?.sensitive_values())).await?);
         }
-        let script = script(step.action, &assignment, &settings)?;
+        let supply = match step.action {
+            Action::Hook(..) => Supply::default(),
+            _ => self.supply_providers(&image, &settings).await?,
+        };
+        if supply.cache.is_some() {
+            supply.write(&inputs, &settings)?;
+        }
+        let script = script(step.action, &assignment, &settings, &supply)?;
         ensure!(
             !script.contains('\0') && env.values().all(|value| !value.contains('\0')),
             "a setting holds a NUL byte"
@@ -89,6 +109,8 @@ impl Worker {
             home,
             purpose,
             settings,
+            fingerprint,
+            launchers: supply.providers.iter().map(Cached::launcher_hash).collect(),
             outputs,
             unconverged,
         }));
@@ -97,7 +119,7 @@ impl Worker {
             own_secrets,
             ..self.new_context(environment, step, timeout, subject)
         };
-        Ok(Preparation::Ready(Box::new(Prepared { image, inputs, context })))
+        Ok(Preparation::Ready(Box::new(Prepared { image, inputs, context, cache: supply.cache })))
     }
 
     /// Given as variables, these are not frozen into a saved plan, as `-backend-config` would be.

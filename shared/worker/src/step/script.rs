@@ -1,14 +1,22 @@
 //! The script that a stack's step runs.
 
 use anyhow::{Context, Result};
-use lifecycle::{Action, Details, Purpose, StackAssignment};
+use lifecycle::{Action, Details, HookPoint, Purpose, StackAssignment};
 use project::Settings;
 use shell_words::quote;
-use terraform::Commands;
+use terraform::{Commands, providers::Wanted};
 
-use super::prepare::hook_of;
+use super::{
+    prepare::hook_of,
+    providers::{LAUNCHERS, Supply},
+};
 
-pub fn script(action: Action, assignment: &StackAssignment, settings: &Settings) -> Result<String> {
+pub fn script(
+    action: Action,
+    assignment: &StackAssignment,
+    settings: &Settings,
+    supply: &Supply,
+) -> Result<String> {
     const SAVE_ALWAYS: &str = "save_workspace || [ $status != 0 ] || status=1\nexit $status\n";
     let commands = Commands {
         engine: settings.engine,
@@ -17,6 +25,7 @@ pub fn script(action: Action, assignment: &StackAssignment, settings: &Settings)
         refresh: assignment.refresh,
     };
     let has_plan = assignment.plan.as_ref().is_some_and(|plan| plan.pending.is_some());
+    let version = settings.planned.as_ref().and_then(|planned| planned.engine_version.as_deref());
     let work = match action {
         Action::Hook(..) => {
             let hook = hook_of(action, settings).context("the settings have no such hook")?;
@@ -35,8 +44,8 @@ pub fn script(action: Action, assignment: &StackAssignment, settings: &Settings)
             "save_workspace\n".to_owned(),
         ]
         .concat(),
-        Action::Apply => commands.apply() + SAVE_ALWAYS,
-        Action::Destroy if has_plan => commands.apply() + "exit $status\n",
+        Action::Apply => commands.apply(version) + SAVE_ALWAYS,
+        Action::Destroy if has_plan => commands.apply(version) + "exit $status\n",
         Action::Destroy => commands.destroy() + "exit $status\n",
         Action::Import => {
             let known = assignment
@@ -51,5 +60,31 @@ pub fn script(action: Action, assignment: &StackAssignment, settings: &Settings)
         .as_ref()
         .filter(|_| action.writes_state())
         .map(|id| commands.unlock(id));
-    Ok(commands.init() + &unlock.unwrap_or_default() + &work)
+    Ok(set_up(&commands, has_plan && action.writes_state(), settings, supply)
+        + &unlock.unwrap_or_default()
+        + &work)
+}
+
+/// Makes the folder ready for the engine.
+fn set_up(
+    commands: &Commands<'_>,
+    applies_plan: bool,
+    settings: &Settings,
+    supply: &Supply,
+) -> String {
+    let has_launchers = supply.cache.is_some();
+    let unpack = if has_launchers {
+        format!("tar -xof /ebb/in/{LAUNCHERS} || exit 1\n")
+    } else {
+        String::new()
+    };
+    // A hook may have changed what the plan's `init` left.
+    let is_ready = applies_plan
+        && supply.is_whole
+        && settings.planned.as_ref().is_some_and(|planned| !planned.needs_init)
+        && !settings.has_hook(&[HookPoint::AfterPlan, HookPoint::BeforeApply]);
+    let is_lock_guessed = has_launchers
+        && settings.has_remote_modules
+        && !settings.providers.iter().any(Wanted::is_locked);
+    if is_ready { unpack } else { unpack + &commands.init(is_lock_guessed) }
 }

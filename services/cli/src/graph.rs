@@ -3,9 +3,9 @@
 use project::{Input, Project, dependency_order};
 use protocol::StackName;
 
-use crate::{arguments::GraphFormat, print};
+use crate::arguments::GraphFormat;
 
-pub fn graph(project: &Project, format: GraphFormat) -> String {
+pub fn draw(project: &Project, format: GraphFormat) -> String {
     let upstream =
         project.stacks.iter().map(|(name, stack)| (name, &stack.outline.upstream)).collect();
     let order = dependency_order(&upstream).expect("a loaded project has no cycle");
@@ -24,7 +24,7 @@ pub fn graph(project: &Project, format: GraphFormat) -> String {
                 needs if needs.is_empty() => vec![name.to_string()],
                 needs => vec![name.to_string(), format!("<- {needs}")],
             };
-            print::table(&order.iter().map(row).collect::<Vec<_>>())
+            render::table(&order.iter().map(row).collect::<Vec<_>>())
         }
         GraphFormat::Dot => {
             let nodes = order.iter().map(|name| format!("  \"{name}\";\n"));

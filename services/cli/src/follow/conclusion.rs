@@ -3,47 +3,44 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use api::{Client, environments::AllOutputs};
 use protocol::{
     report::{Report, RunKind, RunResult, StackResult},
     status::{EnvironmentStatus, Status},
 };
-use store::Store;
+use render::{diff_text, findings, outputs};
 
-use super::{diff_text, environment::findings, load_diff, outputs};
-use crate::{
-    commands::{shown_outputs, status_of},
-    print,
-};
+use crate::print;
 
 /// Characters of one output after a run. `ebb output` prints it whole.
 const OUTPUT_WIDTH: usize = 400;
 
-pub async fn conclusion(store: &Store, report: &Report, as_json: bool) -> Result<()> {
-    let environment = store.environment(&report.environment).await?;
-    let status = match &environment {
-        Some(environment) => Some(status_of(store, environment).await?),
-        None => None,
-    };
+pub async fn conclusion(client: &Client, report: &Report, as_json: bool) -> Result<()> {
+    let here = format!("/environments/{}", report.environment);
+    let status: Option<EnvironmentStatus> = client.find(&here).await?;
     let has_run = !report.stacks.is_empty() && report.result != RunResult::Running;
     let findings = status.as_ref().filter(|_| has_run).map(findings).unwrap_or_default();
     for paragraph in errors(report).into_iter().chain(findings) {
         print::note(format!("\n{}", paragraph.trim_end()));
     }
 
-    if let (Some(environment), Some(plan), false) = (&environment, &report.plan, as_json) {
+    if let (Some(plan), false) = (&report.plan, as_json) {
         print::note("");
-        print::data(diff_text(&load_diff(store, environment, plan.clone()).await?))?;
+        print::data(diff_text(&client.get(&format!("{here}/plans/{plan}")).await?))?;
     }
     print::note(format!("{}{}", if has_run { "\n" } else { "" }, verdict(report, status.as_ref())));
 
     let is_up = report.result == RunResult::Succeeded
         && matches!(report.kind, RunKind::Up | RunKind::Apply);
-    match &environment {
-        _ if as_json => print::json(report),
-        Some(environment) if is_up => {
-            print::data(outputs(&shown_outputs(store, environment).await?, OUTPUT_WIDTH))
-        }
-        _ => Ok(()),
+    if as_json {
+        print::json(report)
+    } else if is_up {
+        print::data(outputs(
+            &client.get::<AllOutputs>(&format!("{here}/outputs")).await?,
+            OUTPUT_WIDTH,
+        ))
+    } else {
+        Ok(())
     }
 }
 
@@ -98,6 +95,11 @@ fn verdict(report: &Report, status: Option<&EnvironmentStatus>) -> String {
             if status.is_some_and(|status| status.status == Status::Destroyed) =>
         {
             format!("{name} destroyed.")
+        }
+        (RunResult::Succeeded, RunKind::Up) if with_result(StackResult::Skipped).is_some() => {
+            format!(
+                "{name} ready; {exist}.\nSkipped stacks were not refreshed; --force plans them too."
+            )
         }
         (RunResult::Succeeded, _) => format!("{name} ready; {exist}."),
         (RunResult::AwaitingApproval, _) => format!("{name} awaits approval: {apply}"),

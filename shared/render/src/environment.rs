@@ -1,16 +1,17 @@
-//! Environments, their outputs and their history, as text.
+//! Environments, their outputs, their history and tokens, as text.
 
 use std::collections::BTreeMap;
 
 use protocol::{
     StackName, Timestamp,
     report::RunHistory,
+    request::Cause,
     status::{EnvironmentStatus, Finding},
 };
 use terraform::{Mask, OutputMap};
 
 use super::diff::difference;
-use crate::print::{self, table};
+use crate::{duration, table};
 
 fn row<const N: usize>(cells: [&dyn ToString; N]) -> Vec<String> {
     cells.iter().map(|cell| cell.to_string()).collect()
@@ -19,7 +20,7 @@ fn row<const N: usize>(cells: [&dyn ToString; N]) -> Vec<String> {
 pub fn expiry(status: &EnvironmentStatus) -> String {
     match status.expires_at {
         Some(expiry) if expiry > Timestamp::now() => {
-            format!("in {}", print::duration(expiry.since(Timestamp::now())))
+            format!("in {}", duration(expiry.since(Timestamp::now())))
         }
         Some(_) => "now".into(),
         None if status.keep => "never (kept)".into(),
@@ -31,8 +32,8 @@ fn labels(status: &EnvironmentStatus) -> String {
     status.labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(", ")
 }
 
-fn age(status: &EnvironmentStatus) -> String {
-    print::duration(Timestamp::now().since(status.created_at))
+pub fn age(status: &EnvironmentStatus) -> String {
+    duration(Timestamp::now().since(status.created_at))
 }
 
 pub fn list(environments: &[EnvironmentStatus]) -> String {
@@ -138,15 +139,24 @@ pub fn outputs(stacks: &BTreeMap<StackName, OutputMap>, width: usize) -> String 
         .collect()
 }
 
+/// Who or what asked for a run, and who approved it.
+pub fn asker(run: &RunHistory) -> String {
+    let asker = run
+        .requested_by
+        .as_deref()
+        .filter(|_| run.cause == Cause::Request)
+        .unwrap_or(run.cause.as_str());
+    run.approved_by
+        .as_ref()
+        .map_or(asker.to_owned(), |approver| format!("{asker}, approved by {approver}"))
+}
+
 pub fn history(runs: &[RunHistory]) -> String {
-    let mut rows =
-        vec![row([&"REQUESTED", &"KIND", &"CAUSE", &"RESULT", &"TOOK", &"RUN", &"NOTE"])];
+    let mut rows = vec![row([&"REQUESTED", &"KIND", &"BY", &"RESULT", &"TOOK", &"RUN", &"NOTE"])];
     for run in runs {
         let report = &run.report;
-        let took = run
-            .finished_at
-            .map(|end| print::duration(end.since(run.requested_at)))
-            .unwrap_or_default();
+        let took =
+            run.finished_at.map(|end| duration(end.since(run.requested_at))).unwrap_or_default();
         let notes = report
             .stacks
             .iter()
@@ -156,12 +166,24 @@ pub fn history(runs: &[RunHistory]) -> String {
         rows.push(row([
             &run.requested_at,
             &report.kind,
-            &run.cause.as_str(),
+            &asker(run),
             &report.result,
             &took,
             &report.run,
             &note,
         ]));
+    }
+    table(&rows)
+}
+
+pub fn tokens(tokens: &[protocol::token::Token]) -> String {
+    let mut rows = vec![row([&"TOKEN", &"ROLES", &"ENVIRONMENTS", &"CREATED", &"EXPIRES"])];
+    for token in tokens {
+        let roles = Vec::from_iter(token.roles.iter().map(ToString::to_string)).join(",");
+        let environments =
+            if token.environments.is_empty() { "all".into() } else { token.environments.join(" ") };
+        let expiry = token.expires_at.map_or("never".into(), |time| time.to_string());
+        rows.push(row([&token.name, &roles, &environments, &token.created_at, &expiry]));
     }
     table(&rows)
 }

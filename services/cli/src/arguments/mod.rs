@@ -1,10 +1,14 @@
 //! The command line.
 
+mod requests;
+
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use protocol::{EnvironmentName, Period, PlanId, RunId, StackName};
-use store::BrokerSettings;
+use protocol::{EnvironmentName, Period, PlanId, RunId, StackName, TokenName, token::Role};
+pub use requests::{Destroy, Plan, Run, Source, Up};
+
+use crate::connection::Connection;
 
 /// Brings Terraform and OpenTofu environments up and down.
 #[derive(Parser)]
@@ -19,10 +23,14 @@ pub struct Arguments {
     #[arg(short, long, global = true, help_heading = "Output")]
     pub verbose: bool,
     #[command(flatten)]
-    pub broker: BrokerSettings,
+    pub connection: Connection,
 }
 
-const EXIT_CODES: &str = "Exit codes:
+const EXIT_CODES: &str = "Example:
+  ebb up dev        # in a folder of .tf files
+  ebb destroy dev
+
+Exit codes:
   0  done
   1  failed, or bad input or usage
   2  there are changes (with --detailed-exitcode)
@@ -35,8 +43,10 @@ pub enum Command {
     #[command(after_help = "Example:\n  ebb up pr-42 infra --var release=v2 --ttl 8h")]
     Up(Up),
     /// Save a plan, and change nothing
+    #[command(after_help = "Example:\n  ebb plan staging infra --change 42 --detailed-exitcode")]
     Plan(Plan),
     /// Apply exactly a saved plan
+    #[command(after_help = "Example:\n  ebb apply staging --plan 5f1c0a9e7b3d2c4e6a80")]
     Apply {
         #[command(flatten)]
         run: Run,
@@ -45,10 +55,15 @@ pub enum Command {
         plan: PlanId,
     },
     /// Stop the run in progress, and keep what exists
+    #[command(after_help = "Example:\n  ebb cancel pr-42")]
     Cancel(Run),
     /// Stop whatever runs, then destroy every stack, dependents first
+    #[command(
+        after_help = "Examples:\n  ebb destroy pr-42\n  ebb destroy pr-42 --source infra   # after mending the code"
+    )]
     Destroy(Destroy),
     /// Import resources that a dead step created and no state holds
+    #[command(after_help = "Example:\n  ebb recover pr-42 --forget aws_instance.web")]
     Recover {
         #[command(flatten)]
         run: Run,
@@ -57,6 +72,7 @@ pub enum Command {
         forget: Vec<String>,
     },
     /// Look for changes made outside ebb
+    #[command(after_help = "Example:\n  ebb drift prod --detailed-exitcode")]
     Drift {
         #[command(flatten)]
         run: Run,
@@ -65,6 +81,7 @@ pub enum Command {
         detailed_exitcode: bool,
     },
     /// Start an environment's TTL again, or keep it for good
+    #[command(after_help = "Example:\n  ebb extend pr-42 --ttl 3d")]
     Extend {
         #[command(flatten)]
         run: Run,
@@ -83,15 +100,18 @@ pub enum Command {
     /// Show an environment
     Status(Target),
     /// List the environments that are not destroyed
+    #[command(after_help = "Example:\n  ebb list --label team=web --json")]
     List {
         /// Only those with this label
         #[arg(long, value_name = "K=V", value_parser = pair)]
         label: Vec<(String, String)>,
     },
     /// Print outputs; a sensitive one only by name
+    #[command(after_help = "Example:\n  ebb output pr-42 app.url --raw")]
     Output {
         #[command(flatten)]
         target: Target,
+        /// By default, all that are not sensitive
         #[arg(value_name = "STACK.OUTPUT")]
         name: Option<String>,
         /// Print a string without quotes or a line break
@@ -99,14 +119,17 @@ pub enum Command {
         raw: bool,
     },
     /// Print a run's logs
+    #[command(after_help = "Example:\n  ebb logs pr-42 --stack app -f")]
     Logs(Logs),
     /// Show what a saved plan would do
+    #[command(after_help = "Example:\n  ebb show staging --format markdown")]
     Show {
         #[command(flatten)]
         target: Target,
         /// By default, the newest
         #[arg(long, value_name = "ID")]
         plan: Option<PlanId>,
+        /// How to print it
         #[arg(long, default_value = "text")]
         format: DiffFormat,
     },
@@ -115,15 +138,25 @@ pub enum Command {
     /// Read, replace or list versions of a stack's managed state
     #[command(subcommand)]
     State(State),
+    /// Write a manifest for the root modules in a folder
+    #[command(after_help = "Example:\n  ebb init infra && ebb graph infra")]
+    Init {
+        /// The folder to look in, and to write ebb.yaml to
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+    },
     /// Check a manifest and its source
     Validate {
+        /// The manifest's folder
         #[arg(default_value = ".")]
         dir: PathBuf,
     },
     /// Show how a manifest's stacks depend on each other
     Graph {
+        /// The manifest's folder
         #[arg(default_value = ".")]
         dir: PathBuf,
+        /// How to print it
         #[arg(long, default_value = "text")]
         format: GraphFormat,
     },
@@ -133,7 +166,7 @@ pub enum Command {
         #[arg(long)]
         dry_run: bool,
         #[command(flatten)]
-        settings: gc::Settings,
+        settings: housekeeping::Settings,
     },
     /// Create the streams; safe to repeat
     Setup {
@@ -141,8 +174,27 @@ pub enum Command {
         #[arg(long, env = "EBB_REPLICAS", value_name = "N", value_parser = clap::value_parser!(u8).range(1..=5))]
         replicas: Option<u8>,
     },
-    /// Print the JSON Schema of the manifest, a request or an event
-    Schema { name: SchemaName },
+    /// Make, list and revoke tokens for the HTTP API and the dashboard
+    #[command(subcommand)]
+    Token(Token),
+    /// Control the private installation that is used when no other is set
+    #[command(subcommand)]
+    Local(Local),
+    /// Check the installation, and say how to mend what is wrong
+    Doctor(crate::doctor::Overrides),
+    /// Print the JSON Schema of the manifest, a request or an event, or the API's description
+    Schema {
+        /// Which one
+        name: SchemaName,
+    },
+    /// Print a script that completes ebb's commands in a shell
+    #[command(
+        after_help = "Example:\n  ebb completions bash >~/.local/share/bash-completion/completions/ebb"
+    )]
+    Completions {
+        /// Which shell
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args)]
@@ -150,119 +202,6 @@ pub struct Target {
     /// The environment. Any other text than a valid name, such as a branch's, becomes a slug
     #[arg(value_name = "ENV", value_parser = EnvironmentName::slug)]
     pub environment: EnvironmentName,
-}
-
-#[derive(Args)]
-pub struct Run {
-    #[command(flatten)]
-    pub target: Target,
-    /// Return once the request is accepted
-    #[arg(long)]
-    pub no_wait: bool,
-    /// Name the request; a repeat of the name is the same request
-    #[arg(long, value_name = "ID", value_parser = request_id)]
-    pub id: Option<String>,
-}
-
-#[derive(Args)]
-pub struct Source {
-    /// The folder of ebb.yaml, or of one root module [default: .]
-    #[arg(conflicts_with = "git")]
-    pub dir: Option<PathBuf>,
-    /// Have a worker fetch the source from this repository
-    #[arg(long, value_name = "URL")]
-    pub git: Option<String>,
-    /// The branch, tag or commit to fetch
-    #[arg(long = "ref", value_name = "REF", requires = "git")]
-    pub reference: Option<String>,
-    /// The manifest's folder within the repository
-    #[arg(long, requires = "git")]
-    pub path: Option<String>,
-    /// Set a variable, as the engine's -var does
-    #[arg(long, value_name = "K=V", value_parser = pair)]
-    pub var: Vec<(String, String)>,
-    /// Read variables from a .tfvars or .json file
-    #[arg(long, value_name = "FILE")]
-    pub var_file: Vec<PathBuf>,
-    /// Take over state that is already in a stack's own backend
-    #[arg(long)]
-    pub adopt: bool,
-}
-
-#[derive(Args)]
-pub struct Up {
-    #[command(flatten)]
-    pub run: Run,
-    #[command(flatten)]
-    pub source: Source,
-    /// Set a label; an empty value removes it
-    #[arg(long, value_name = "K=V", value_parser = pair)]
-    pub label: Vec<(String, String)>,
-    /// Destroy the environment this long after its last up
-    #[arg(long, value_name = "DURATION")]
-    pub ttl: Option<Period>,
-    /// Spare it from expiry and from its group; --keep=false undoes that
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
-    pub keep: Option<bool>,
-    /// The newest environment of a group destroys the others
-    #[arg(long)]
-    pub group: Option<String>,
-    /// Refuse this up if a request with a later order has come
-    #[arg(long, value_name = "N")]
-    pub order: Option<u64>,
-    /// Forget the highest order seen
-    #[arg(long)]
-    pub reset_order: bool,
-    /// Plan unchanged stacks too
-    #[arg(long)]
-    pub force: bool,
-    /// Destroy stacks that the source no longer has
-    #[arg(long)]
-    pub prune: bool,
-}
-
-#[derive(Args)]
-pub struct Plan {
-    #[command(flatten)]
-    pub run: Run,
-    #[command(flatten)]
-    pub source: Source,
-    /// Make stale only earlier plans with the same key, such as a pull request's number
-    #[arg(long, value_name = "KEY")]
-    pub change: Option<String>,
-    /// Plan the environment's destruction, from its snapshots
-    #[arg(long, conflicts_with_all = ["git", "var", "var_file"])]
-    pub destroy: bool,
-    /// Exit with 2 if there are changes
-    #[arg(long)]
-    pub detailed_exitcode: bool,
-}
-
-#[derive(Args)]
-pub struct Destroy {
-    #[command(flatten)]
-    pub run: Run,
-    /// Refuse ups with this order or an earlier one
-    #[arg(long, value_name = "N")]
-    pub order: Option<u64>,
-    /// Destroy with mended code; the values still come from the snapshots
-    #[arg(long, value_name = "DIR")]
-    pub source: Option<PathBuf>,
-    /// Use this image in place of the pinned ones
-    #[arg(long)]
-    pub image: Option<String>,
-    /// After a failure, still destroy the stacks that the failed one does not depend on
-    #[arg(long)]
-    pub keep_going: bool,
-    /// Run no before_destroy or after_destroy hook
-    #[arg(long)]
-    pub skip_hooks: bool,
-    /// Wait for no proof that running steps have ended
-    #[arg(long)]
-    pub assume_stopped: bool,
-    /// Give a stack up, and leave its resources
-    #[arg(long, value_name = "STACK")]
-    pub abandon: Vec<StackName>,
 }
 
 #[derive(Args)]
@@ -284,6 +223,7 @@ pub struct Logs {
 pub struct StackTarget {
     #[command(flatten)]
     pub target: Target,
+    /// The stack
     pub stack: StackName,
 }
 
@@ -314,6 +254,45 @@ pub enum State {
     History(StackTarget),
 }
 
+#[derive(Subcommand)]
+pub enum Token {
+    /// Make a token, and print it this once
+    #[command(after_help = "Example:\n  ebb token create ci --role deploy --environment 'pr-*'")]
+    Create {
+        /// History shows it as who asked or approved
+        name: TokenName,
+        /// read, plan, deploy, approve or admin; it may be repeated
+        #[arg(long, required = true, value_delimiter = ',')]
+        role: Vec<Role>,
+        /// Only for environments that match; it may be repeated
+        #[arg(long, value_name = "PATTERN")]
+        environment: Vec<String>,
+        /// By default it lasts until it is revoked
+        #[arg(long, value_name = "DURATION")]
+        ttl: Option<Period>,
+    },
+    /// List tokens, without their secrets
+    List,
+    /// End a token at once
+    Revoke {
+        /// As `ebb token list` shows it
+        name: TokenName,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Local {
+    /// Start it in the background, unless it is running
+    Start,
+    /// Stop it. Its environments and their state are kept
+    Stop,
+    /// Say whether it is running, and where
+    Status,
+    /// Be the process that `start` leaves behind
+    #[command(hide = true)]
+    Run,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 pub enum DiffFormat {
     Text,
@@ -341,18 +320,11 @@ pub enum SchemaName {
     Recover,
     Event,
     Status,
+    Openapi,
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) =
         text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write it as KEY=VALUE")?;
     Ok((key.to_owned(), value.to_owned()))
-}
-
-fn request_id(text: &str) -> Result<String, String> {
-    let limit = protocol::limits::SHORT_TEXT;
-    (1..=limit)
-        .contains(&text.len())
-        .then(|| text.to_owned())
-        .ok_or(format!("an id has 1 to {limit} bytes"))
 }

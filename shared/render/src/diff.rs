@@ -1,49 +1,15 @@
 //! A saved plan as text and as Markdown. In both, replacements and deletions come first.
 
-use anyhow::{Context, Result};
-use lifecycle::Environment;
 use protocol::{
-    PlanId,
     diff::{PlanDiff, ResourceAction, StackDiff},
     report::StackResult,
     status::Difference,
 };
-use store::Store;
 
-use crate::print;
+use crate::{inert, table};
 
-/// GitHub refuses a comment of more than 65,536 characters. This leaves room for a few lines more.
-const COMMENT_BUDGET: usize = 64_000;
-
-pub async fn load_diff(store: &Store, environment: &Environment, plan: PlanId) -> Result<PlanDiff> {
-    let saved = store.saved_plan(&environment.name, &plan).await?;
-    let saved = saved.with_context(|| format!("{} has no saved plan {plan}", environment.name))?;
-    let stale = environment.check_fresh(&plan).err().map(|refused| refused.reason);
-    let mut shown = PlanDiff {
-        environment: environment.name.clone(),
-        plan,
-        run: saved.run,
-        stale,
-        stacks: Default::default(),
-    };
-    for (name, report, diff) in saved.stacks() {
-        let terraform::Diff { resources, outputs } = match diff {
-            Some(diff) => store.get_json(diff).await?,
-            None => terraform::Diff::default(),
-        };
-        shown.stacks.insert(
-            name.clone(),
-            StackDiff {
-                result: report.result,
-                changes: report.changes,
-                note: report.note,
-                resources,
-                outputs,
-            },
-        );
-    }
-    Ok(shown)
-}
+/// GitHub refuses a comment of more than 65,536 characters. This leaves room for what a preview adds.
+const COMMENT_BUDGET: usize = 60_000;
 
 pub fn difference(one: &Difference) -> String {
     let why = if one.forces_replacement { " (forces replacement)" } else { "" };
@@ -91,7 +57,7 @@ fn entries(diff: &PlanDiff) -> Vec<Entry> {
 }
 
 fn one_line(text: &str) -> String {
-    print::inert(text).replace('\n', " ")
+    inert(text).replace('\n', " ")
 }
 
 fn entry_text(heading: &str, lines: &[String]) -> String {
@@ -118,11 +84,11 @@ pub fn diff_text(diff: &PlanDiff) -> String {
     let entries: String =
         entries(diff).iter().map(|(heading, lines)| entry_text(heading, lines) + "\n").collect();
     let stale = diff.stale.as_ref().map(|why| format!("\n{why}\n")).unwrap_or_default();
-    format!("{entries}Plan {} for {}:\n{}{stale}", diff.plan, diff.environment, print::table(&rows))
+    format!("{entries}Plan {} for {}:\n{}{stale}", diff.plan, diff.environment, table(&rows))
 }
 
 /// In a code span nothing is markup, a mention or a link. In a table, `|` still ends the cell.
-fn code(text: &str) -> String {
+pub fn code_span(text: &str) -> String {
     if text.is_empty() {
         String::new()
     } else {
@@ -133,13 +99,14 @@ fn code(text: &str) -> String {
 pub fn diff_markdown(diff: &PlanDiff) -> String {
     let mut text = format!("### Plan `{}` for `{}`\n\n", diff.plan, diff.environment);
     if let Some(why) = &diff.stale {
-        text += &format!("**Stale:** {}\n\n", code(why));
+        text += &format!("**Stale:** {}\n\n", code_span(why));
     }
     text += "| stack | result | changes | note |\n|---|---|---|---|\n";
     let mut is_cut = false;
     for (name, stack) in &diff.stacks {
         let [result, counts, note] = summary_cells(stack);
-        let row = format!("| `{name}` | {result} | {} | {} |\n", code(&counts), code(&note));
+        let row =
+            format!("| `{name}` | {result} | {} | {} |\n", code_span(&counts), code_span(&note));
         is_cut |= !append_within(&mut text, &row, COMMENT_BUDGET / 2);
     }
 
@@ -199,7 +166,7 @@ mod tests {
         PlanDiff {
             environment: "pr-1".parse().unwrap(),
             plan: "0".repeat(20).parse().unwrap(),
-            run: RunId(uuid::Uuid::nil()),
+            run: RunId(Default::default()),
             stale: None,
             stacks,
         }

@@ -1,0 +1,72 @@
+//! Which installation a command is for: a server, a broker, or the local stack.
+
+use std::env;
+
+use anyhow::{Context, Result, ensure};
+use api::Client;
+use store::{BrokerSettings, Patience, Sender, Store};
+
+use crate::local::Home;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Installation")]
+pub struct Connection {
+    /// ebb-server; with it, no broker is used
+    #[arg(long, env = "EBB_URL", value_name = "URL", global = true, hide_env_values = true)]
+    url: Option<String>,
+    /// A token for the server
+    #[arg(long, env = "EBB_TOKEN", value_name = "TOKEN", global = true, hide_env_values = true)]
+    token: Option<String>,
+    #[command(flatten)]
+    broker: BrokerSettings,
+}
+
+pub enum Place<'a> {
+    Server(&'a str),
+    Broker(&'a BrokerSettings),
+    Local,
+}
+
+/// A CI variable that has no value often arrives as an empty one.
+fn given(setting: &Option<String>) -> Option<&str> {
+    setting.as_deref().map(str::trim).filter(|text| !text.is_empty())
+}
+
+pub fn is_ci() -> bool {
+    env::var_os("CI").is_some_and(|value| !value.is_empty())
+}
+
+impl Connection {
+    pub fn place(&self) -> Place<'_> {
+        match (given(&self.url), given(&self.broker.nats_url)) {
+            (Some(url), _) => Place::Server(url),
+            (None, Some(_)) => Place::Broker(&self.broker),
+            (None, None) => Place::Local,
+        }
+    }
+
+    /// A job that has lost its setting must fail, and not destroy nothing in a stack of its own.
+    pub async fn open(&self, may_create: bool) -> Result<Client> {
+        match self.place() {
+            Place::Server(url) => {
+                Client::remote(url.parse().context("EBB_URL is no URL")?, given(&self.token))
+            }
+            Place::Broker(broker) => through_broker(broker).await,
+            Place::Local => {
+                let home = Home::find()?;
+                let hint =
+                    if is_ci() { "CI is set, so none is created" } else { "`ebb up` creates one" };
+                ensure!(
+                    home.exists() || (may_create && !is_ci()),
+                    "neither EBB_URL nor EBB_NATS_URL is set, and there is no local stack\n  hint: {hint}"
+                );
+                through_broker(&home.start().await?.broker()).await
+            }
+        }
+    }
+}
+
+pub async fn through_broker(broker: &BrokerSettings) -> Result<Client> {
+    let sender = env::var("USER").map_or(Sender::Nobody, Sender::Claimed);
+    Ok(Client::in_process(Store::connect(broker, Patience::BRIEF).await?, sender))
+}

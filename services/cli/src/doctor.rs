@@ -1,0 +1,250 @@
+//! `ebb doctor`: each thing that a run depends on, in the order that a request meets them.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::Result;
+use api::{Client, Installation, WorkerInfo};
+use runner::{Inputs, Runner, Spec};
+use serde::Serialize;
+use uuid::Uuid;
+
+use crate::{
+    Exit,
+    connection::{Connection, Place, is_ci},
+    local::{Home, default_image},
+    print,
+};
+
+const CHECKS: [&str; 6] = ["broker", "streams", "workers", "docker", "image", "state"];
+
+/// By default, a step is tried with the settings of a worker on this Docker engine.
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Overrides {
+    /// The image to try, in place of the workers'
+    #[arg(long, env = "EBB_STEP_IMAGE", value_name = "IMAGE")]
+    step_image: Option<String>,
+    /// The network to try it on
+    #[arg(long, env = "EBB_STEP_NETWORK", value_name = "NETWORK")]
+    step_network: Option<String>,
+    /// The address of the server to try from there
+    #[arg(long, env = "EBB_STATE_URL", value_name = "URL")]
+    state_url: Option<url::Url>,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    check: &'static str,
+    /// `ok`, `failed` or `skipped`.
+    result: &'static str,
+    detail: String,
+    remedy: Option<String>,
+}
+
+#[derive(Default)]
+struct Findings(Vec<Finding>);
+
+impl Findings {
+    fn note(&mut self, check: &'static str, result: &'static str, detail: impl Into<String>) {
+        self.0.push(Finding { check, result, detail: detail.into(), remedy: None });
+    }
+
+    /// An error's own hint is the better remedy.
+    fn fail(&mut self, check: &'static str, error: impl std::fmt::Display, remedy: &str) {
+        let error = format!("{error:#}");
+        let (detail, remedy) = error.split_once("\n  hint: ").unwrap_or((&error, remedy));
+        self.0.push(Finding {
+            check,
+            result: "failed",
+            detail: detail.into(),
+            remedy: Some(remedy.into()),
+        });
+    }
+
+    async fn check_installation(&mut self, connection: &Connection) -> Result<Vec<WorkerInfo>> {
+        if matches!(connection.place(), Place::Local)
+            && Home::find()?.running()?.is_none()
+            && !is_ci()
+        {
+            self.note("broker", "skipped", "none is set, so `ebb up` will start the local stack");
+            return Ok(Vec::new());
+        }
+        let described = async {
+            let client: Client = connection.open(false).await?;
+            anyhow::Ok((
+                client.get::<Installation>("/installation").await?,
+                client.get::<Vec<WorkerInfo>>("/workers").await?,
+            ))
+        };
+        match described.await {
+            Ok((installation, workers)) => {
+                self.note("broker", "ok", format!("NATS {}", installation.broker_version));
+                match installation.missing.join(", ") {
+                    missing if missing.is_empty() => self.note(
+                        "streams",
+                        "ok",
+                        format!("installation {}, format {}", installation.id, installation.format),
+                    ),
+                    missing => {
+                        self.fail("streams", format!("missing: {missing}"), "run `ebb setup`")
+                    }
+                }
+                self.check_workers(&workers);
+                return Ok(workers);
+            }
+            Err(error) if matches!(error.downcast_ref(), Some(store::Error::NotSetUp)) => {
+                self.note("broker", "ok", "it answers");
+                self.fail("streams", error, "run `ebb setup`");
+            }
+            Err(error) => {
+                self.fail("broker", error, "check EBB_URL and EBB_TOKEN, or EBB_NATS_URL")
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    fn check_workers(&mut self, workers: &[WorkerInfo]) {
+        let count = |role: &str| workers.iter().filter(|worker| worker.role == role).count() as u64;
+        let missing = Vec::from_iter(
+            ["planner", "applier", "destroyer"].into_iter().filter(|role| count(role) == 0),
+        );
+        if !missing.is_empty() {
+            let programs =
+                Vec::from_iter(missing.iter().map(|role| format!("ebb-{role}"))).join(", ");
+            self.fail(
+                "workers",
+                format!("no {} is running", missing.join(" or ")),
+                &format!("start {programs}"),
+            );
+        } else if workers.iter().any(|one| {
+            one.role != "gc"
+                && workers.iter().any(|other| other.role != "gc" && other.policy != one.policy)
+        }) {
+            self.fail(
+                "workers",
+                "they have different policies",
+                "give each the same EBB_POLICY, and restart it",
+            );
+        } else {
+            let counts = ["planner", "applier", "destroyer"]
+                .map(|role| render::count(count(role), role))
+                .join(", ");
+            self.note(
+                "workers",
+                "ok",
+                counts
+                    + if count("gc") == 0 {
+                        "; with no ebb-gc, nothing expires"
+                    } else {
+                        ", and gc"
+                    },
+            );
+        }
+    }
+
+    async fn check_steps(&mut self, workers: &[WorkerInfo], overrides: Overrides, is_remote: bool) {
+        let elsewhere = "the workers use another engine; run `ebb doctor` beside one";
+        let runner = match Runner::connect("doctor").await {
+            Ok(runner) => runner,
+            Err(_) if is_remote => return self.note("docker", "skipped", elsewhere),
+            Err(error) => return self.fail("docker", error, "start Docker"),
+        };
+        let worker =
+            workers.iter().find(|worker| worker.docker == runner.engine_id && worker.role != "gc");
+        if worker.is_none() && !workers.is_empty() && overrides.step_image.is_none() {
+            return self.note("docker", "skipped", elsewhere);
+        }
+        self.note("docker", "ok", "it answers");
+        let image = overrides.step_image.or(worker.and_then(|worker| worker.step_image.clone()));
+        let image = image.unwrap_or(default_image(&runner).await.into());
+        let network =
+            overrides.step_network.or(worker.and_then(|worker| worker.step_network.clone()));
+        let state_url =
+            overrides.state_url.map(String::from).or(worker.map(|worker| worker.state_url.clone()));
+        let found =
+            match probe(&runner, &image, network, state_url.as_deref()).await {
+                Ok(found) if found.contains_key("engine") => found,
+                Ok(_) => {
+                    return self.fail(
+                        "image",
+                        format!("{image} lacks `tar`, or both `tofu` and `terraform`"),
+                        "set EBB_STEP_IMAGE to one that has them",
+                    );
+                }
+                Err(error) => return self.fail(
+                    "image",
+                    error,
+                    "build or pull it, and check that it has `sh` and that EBB_STEP_NETWORK exists",
+                ),
+            };
+        self.note(
+            "image",
+            "ok",
+            format!("{image}, with {}", found["engine"].lines().next().unwrap_or_default()),
+        );
+        match (state_url, found.get("state")) {
+            (None, _) => {}
+            // Nothing else is answered for a step with no token.
+            (Some(url), Some(answer)) if answer.contains("requires auth") => {
+                self.note("state", "ok", format!("a step reaches {url}"))
+            }
+            (Some(url), _) => self.fail(
+                "state",
+                format!("a step finds no ebb-server at {url}"),
+                "start it, and set EBB_STATE_URL to its address as seen from EBB_STEP_NETWORK",
+            ),
+        }
+    }
+}
+
+/// Runs a container as a worker would, and gives the files that it leaves.
+async fn probe(
+    runner: &Runner,
+    image: &str,
+    network: Option<String>,
+    state_url: Option<&str>,
+) -> Result<BTreeMap<&'static str, String>> {
+    let spec = Spec {
+        name: Uuid::new_v4().simple().to_string(),
+        hostname: "ebb-doctor".into(),
+        image: runner.pin(image).await?,
+        labels: BTreeMap::new(),
+        network,
+        memory_bytes: 1 << 30,
+        cache: None,
+        timeout: Duration::from_secs(20),
+        grace: Duration::from_secs(1),
+    };
+    let address = state_url.map(|url| {
+        ("TF_HTTP_ADDRESS".to_owned(), format!("{}/state/doctor/doctor", url.trim_end_matches('/')))
+    });
+    let inputs = Inputs::new()?;
+    inputs.set_script("", &BTreeMap::from_iter(address), include_str!("doctor.sh"))?;
+    let container = runner.create(spec).await?;
+    let results = container.run_to_end(inputs).await?;
+    let read = |name| Some((name, std::fs::read_to_string(results.file(name)?).ok()?));
+    Ok(["engine", "state"].into_iter().filter_map(read).collect())
+}
+
+pub async fn run(connection: &Connection, overrides: Overrides, as_json: bool) -> Result<Exit> {
+    let mut findings = Findings::default();
+    let workers = findings.check_installation(connection).await?;
+    findings.check_steps(&workers, overrides, matches!(connection.place(), Place::Server(_))).await;
+    for check in CHECKS {
+        if findings.0.iter().all(|finding| finding.check != check) {
+            findings.note(check, "skipped", "");
+        }
+    }
+    let Findings(mut all) = findings;
+    all.sort_by_key(|finding| CHECKS.iter().position(|check| *check == finding.check));
+    let lines = |Finding { check, result, detail, remedy }: &Finding| {
+        let remedy = remedy.as_ref().map(|remedy| format!("{:18}remedy: {remedy}\n", ""));
+        format!(
+            "{}\n{}",
+            format!("{check:8} {result:8} {detail}").trim_end(),
+            remedy.unwrap_or_default()
+        )
+    };
+    print::either(as_json, &all, |all| all.iter().map(lines).collect())?;
+    Ok(if all.iter().any(|finding| finding.remedy.is_some()) { Exit::Failed } else { Exit::Done })
+}

@@ -1,0 +1,45 @@
+//! The dashboard. Pages are made on the server, and work without their script, which only keeps
+//! them up to date. Every value goes through `maud`, which escapes it.
+
+mod actions;
+mod environment;
+mod graph;
+mod layout;
+mod list;
+mod plan;
+mod run;
+mod session;
+
+use axum::{
+    Router,
+    middleware::from_fn,
+    routing::{get, post},
+};
+use store::Store;
+
+use crate::Settings;
+
+#[derive(Clone)]
+struct Site {
+    store: Store,
+    is_https: bool,
+}
+
+pub fn routes(store: Store, settings: &Settings) -> Router {
+    let is_https = settings.public_url.as_ref().is_some_and(|url| url.scheme() == "https");
+    Router::new()
+        .route("/", get(list::page))
+        .route("/sign-in", get(session::sign_in_page).post(session::sign_in))
+        .route("/sign-out", post(session::sign_out))
+        .route("/environments/{environment}", get(environment::page))
+        .route("/environments/{environment}/events", get(environment::events))
+        .route("/environments/{environment}/plans/{plan}", get(plan::page))
+        .route("/environments/{environment}/runs/{run}", get(run::page))
+        .route("/environments/{environment}/runs/{run}/log", get(run::log))
+        .route(
+            "/environments/{environment}/{action}",
+            get(actions::confirm).post(actions::carry_out),
+        )
+        .route_layer(from_fn(session::refuse_other_sites))
+        .with_state(Site { store, is_https })
+}

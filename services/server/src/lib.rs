@@ -1,0 +1,77 @@
+//! Internal to ebb: all that it serves over HTTP.
+
+mod backend;
+mod dashboard;
+mod forges;
+mod metrics;
+
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use axum::{Router, extract::State, http::StatusCode, routing::get, serve::ListenerExt};
+use forges::Forges;
+use futures_util::FutureExt;
+use store::{BrokerSettings, Patience, Store};
+use tokio::net::TcpListener;
+use url::Url;
+
+/// How long calls in progress may take after SIGTERM. The engine sends a save that fails again.
+const DRAIN: Duration = Duration::from_secs(5);
+
+#[derive(Clone, clap::Args)]
+#[group(skip)]
+pub struct Settings {
+    /// The address to listen on
+    #[arg(long, env = "EBB_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:7420")]
+    pub listen: SocketAddr,
+    /// The server as browsers reach it, for links; with https, cookies travel by https only
+    #[arg(long, env = "EBB_PUBLIC_URL", value_name = "URL")]
+    pub public_url: Option<Url>,
+    /// A YAML file of the repositories whose pull requests get previews
+    #[arg(long, env = "EBB_FORGES", value_name = "FILE")]
+    pub forges: Option<PathBuf>,
+    /// A folder with one file for each secret
+    #[arg(long, env = "EBB_SECRETS_DIR", value_name = "DIR")]
+    pub secrets_dir: Option<PathBuf>,
+}
+
+pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+}
+
+pub async fn serve(
+    listener: TcpListener,
+    settings: Settings,
+    broker: BrokerSettings,
+    until: impl Future<Output = ()> + Send + 'static,
+) -> Result<()> {
+    let store = Store::connect(&broker, Patience::BRIEF).await?;
+    let forges = Arc::new(Forges::load(store.clone(), &settings).await?);
+    let reports = forges.clone().reporter().await?;
+    let routes = Router::new()
+        .route("/healthz", get(health))
+        .route("/metrics", get(metrics::serve))
+        .with_state(store.clone())
+        // A save waits for the broker to come back: an error would halt the apply.
+        .merge(backend::routes(store.clone().with_patience(Patience::Forever)))
+        .merge(forges::routes(forges))
+        .merge(dashboard::routes(store.clone(), &settings))
+        .merge(api::router(store));
+    let termination = until.shared();
+    tracing::info!(address = %listener.local_addr()?, "ready");
+    // Events are small, and must not wait for more to fill a packet.
+    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+    tokio::select! {
+        served = axum::serve(listener, routes).with_graceful_shutdown(termination.clone()) => Ok(served?),
+        () = termination.then(|()| tokio::time::sleep(DRAIN)) => Ok(()),
+        never = reports => never,
+    }
+}
+
+async fn health(State(store): State<Store>) -> (StatusCode, &'static str) {
+    if store.is_connected() {
+        (StatusCode::OK, "ok\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "no connection to the broker\n")
+    }
+}

@@ -1,0 +1,57 @@
+//! The installation's numbers, read afresh for each scrape so that every server gives the same.
+
+use api::{Caller, Problem};
+use axum::{extract::State, http::HeaderMap, response::Response};
+use lifecycle::Lane;
+use prometheus_client::{
+    metrics::{family::Family, gauge::Gauge},
+    registry::Registry,
+};
+use protocol::status::Status;
+use store::Store;
+use worker::metrics::{Labels, registry_with_queues, respond};
+
+pub async fn serve(State(store): State<Store>, headers: HeaderMap) -> api::Result<Response> {
+    if !Caller::of_request(&store, &headers).await?.reaches_all() {
+        return Err(Problem::forbidden("metrics need a token for every environment"));
+    }
+    Ok(respond(registry(&store).await))
+}
+
+/// Every label is there from the start, so that an alert sees a zero and not a gap.
+fn tally<K: ToString + PartialEq>(
+    label: &'static str,
+    keys: &[K],
+    items: impl Iterator<Item = K>,
+) -> Family<Labels, Gauge> {
+    let (family, items) = (Family::<Labels, Gauge>::default(), Vec::from_iter(items));
+    for key in keys {
+        let count = items.iter().filter(|item| *item == key).count();
+        family.get_or_create(&vec![(label, key.to_string())]).set(count as i64);
+    }
+    family
+}
+
+async fn registry(store: &Store) -> anyhow::Result<Registry> {
+    let mut registry = registry_with_queues(store).await?;
+    let (environments, _) = store.environments().await?;
+    let statuses = environments.iter().filter(|one| one.has_existed()).map(|one| one.status());
+    registry.register(
+        "environments",
+        "Environments by status",
+        tally("status", Status::ALL, statuses),
+    );
+    let queued = environments.iter().flat_map(|one| one.queued_steps());
+    registry.register(
+        "steps_waiting",
+        "Steps that could start, in the queue or behind it",
+        tally("lane", &Lane::ALL, queued),
+    );
+    let roles = store.live_workers().await?.into_iter().filter_map(|worker| worker.role);
+    registry.register(
+        "workers",
+        "Workers whose lease holds",
+        tally("role", &lifecycle::Role::ALL, roles),
+    );
+    Ok(registry)
+}

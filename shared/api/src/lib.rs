@@ -1,0 +1,28 @@
+//! Internal to ebb: the HTTP API, and its client.
+//!
+//! The CLI always goes through these routes. With `EBB_URL` it reaches them on a server; with a
+//! broker's address it runs them in its own process. So there is one way to do each thing.
+
+mod admin;
+mod bodies;
+mod caller;
+mod client;
+pub mod environments;
+mod feeds;
+mod openapi;
+mod problem;
+mod progress;
+pub mod requests;
+mod routes;
+pub mod state;
+
+pub use bodies::{Frame, GcPass, GcRequest, Installation, Receipt, StateVersion, WorkerInfo};
+pub use caller::Caller;
+pub use client::{Client, Feed, http_client};
+pub use feeds::{Position, send_events, send_log};
+pub use openapi::description;
+pub use problem::{Problem, Result};
+pub use routes::{Call, router};
+
+/// What every route starts with.
+pub const ROOT: &str = "/api/v1";

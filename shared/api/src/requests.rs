@@ -1,0 +1,138 @@
+//! Sending requests. Workers judge their bodies, just as those that come through NATS.
+
+use std::collections::BTreeMap;
+
+use axum::{
+    Json,
+    body::Body,
+    extract::{Path, State},
+    http::StatusCode,
+};
+use futures_util::TryStreamExt;
+use lifecycle::{Object, Shelf};
+use protocol::{
+    Digest, RunId, Shape, Value, limits,
+    request::{Upload, Verb},
+    token::Role,
+};
+use serde::Serialize;
+use store::Store;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio_util::io::StreamReader;
+use uuid::Uuid;
+
+use crate::{Call, Problem, Receipt, Result, routes::Part};
+
+type Fields = BTreeMap<String, Value>;
+
+/// Room in a message for its id and headers.
+const ENVELOPE: usize = 2048;
+
+pub fn role_for(verb: Verb) -> Role {
+    match verb {
+        Verb::Plan | Verb::Drift => Role::Plan,
+        Verb::Apply => Role::Approve,
+        Verb::Up | Verb::Cancel | Verb::Extend | Verb::Recover | Verb::Destroy => Role::Deploy,
+    }
+}
+
+fn text_of(fields: &Fields, key: &str) -> Result<Option<String>> {
+    match fields.get(key).map(Value::shape) {
+        Some(Shape::String(text)) if text.len() <= limits::SHORT_TEXT => {
+            Ok(Some(text).filter(|text| !text.is_empty()))
+        }
+        None | Some(Shape::Null) => Ok(None),
+        _ => Err(Problem::invalid(format!(
+            "`{key}` must be a string of at most {} bytes",
+            limits::SHORT_TEXT
+        ))),
+    }
+}
+
+impl Call {
+    pub async fn submit(&self, verb: Verb, body: &impl Serialize) -> Result<Receipt> {
+        self.submit_json(verb, &serde_json::to_vec(body).map_err(Problem::invalid)?).await
+    }
+
+    async fn submit_json(&self, verb: Verb, json: &[u8]) -> Result<Receipt> {
+        let Self { store, caller, name } = self;
+        caller.check(role_for(verb), Some(name))?;
+        // The parser's own words can quote a value.
+        let unreadable = |error: serde_json::Error| {
+            Problem::invalid(format!("the body must be a JSON object; see line {}", error.line()))
+        };
+        let mut fields: Fields = serde_json::from_slice(json).map_err(unreadable)?;
+        // Only gc sends these.
+        fields.retain(|key, _| key != "cause" && key != "decided_on");
+        if let Some(group) = text_of(&fields, "group")?.filter(|_| !caller.reaches_all()) {
+            self.check_group(&group).await?;
+        }
+        let given = text_of(&fields, "id")?;
+        let request = given.clone().unwrap_or_else(|| Uuid::new_v4().to_string());
+        fields.insert("id".into(), request.as_str().into());
+        let run = RunId::of_request(name, &request);
+        let mut events = store.events(name);
+        events.skip_to_end().await?;
+        let is_repeat = given.is_some()
+            && (store.environment(name).await?.is_some_and(|record| record.recalls(run))
+                || store.past_request(name, run).await?.is_some());
+        store.submit(verb, name, &fields, &caller.sender).await?;
+        Ok(Receipt { environment: name.clone(), request, run, after: events.position(), is_repeat })
+    }
+
+    /// The newest of a group destroys the others, so joining one reaches all of them.
+    async fn check_group(&self, group: &str) -> Result<()> {
+        let (environments, _) = self.store.environments().await?;
+        let mut members =
+            environments.iter().filter(|other| other.lifetime.group.as_deref() == Some(group));
+        match members.all(|member| self.caller.reaches(&member.name)) {
+            true => Ok(()),
+            false => {
+                Err(Problem::forbidden("the group has an environment that this token is not for"))
+            }
+        }
+    }
+}
+
+pub(crate) async fn post(
+    call: Call,
+    verb: Verb,
+    body: Body,
+) -> Result<(StatusCode, Json<Receipt>)> {
+    let too_large =
+        |_| Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the request is over the limit of 1 MiB");
+    let body =
+        axum::body::to_bytes(body, limits::REQUEST as usize - ENVELOPE).await.map_err(too_large)?;
+    let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii();
+    let receipt = call.submit_json(verb, if json.is_empty() { b"{}" } else { json }).await?;
+    Ok((StatusCode::ACCEPTED, Json(receipt)))
+}
+
+pub(crate) fn reader(body: Body) -> impl AsyncRead + Unpin {
+    StreamReader::new(body.into_data_stream().map_err(std::io::Error::other))
+}
+
+fn upload_of(object: Object) -> Json<Upload> {
+    Json(Upload { name: object.name, sha256: object.sha256 })
+}
+
+pub(crate) async fn upload(State(store): State<Store>, body: Body) -> Result<Json<Upload>> {
+    let mut content = reader(body).take(project::bundle::ARCHIVE_LIMIT + 1);
+    let object = store.put(Shelf::Upload, &mut content).await?;
+    match content.limit() {
+        0 => Err(Problem::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "the source is over the limit of 512 MiB",
+        )),
+        _ => Ok(upload_of(object)),
+    }
+}
+
+pub(crate) async fn known_source(
+    Call { store, name, .. }: Call,
+    Path((_, sha256)): Part<Digest>,
+) -> Result<Json<Upload>> {
+    let sources = store.environment(&name).await?.map(|record| record.sources).unwrap_or_default();
+    let found = sources.into_iter().find(|source| source.sha256 == sha256);
+    found.map(upload_of).ok_or_else(|| Problem::not_found(format!("{name} has no such source")))
+}

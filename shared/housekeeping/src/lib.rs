@@ -1,0 +1,134 @@
+//! Internal to ebb: one pass of gc, for `ebb-gc` and for `ebb gc`.
+//!
+//! A pass reads the truth afresh, and each thing it does is harmless twice, so any number can run
+//! at once. It destroys nothing itself: it sends the same request as everyone else.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use lifecycle::{Chore, Collection, Environment, Groups};
+use protocol::{EnvironmentName, Period, Timestamp, request::Verb};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use store::{Removal, Sender, Store};
+
+/// The longest that an object waits for something to refer to it.
+const OBJECT_GRACE: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Clone, clap::Args, Serialize, Deserialize, JsonSchema)]
+#[group(skip)]
+#[schemars(rename = "GcSettings")]
+pub struct Settings {
+    /// How long logs, events, history, saved plans, old state and destroyed environments are kept
+    #[arg(long, env = "EBB_RETENTION", value_name = "DURATION", default_value = "30d")]
+    pub retention: Period,
+    /// The wait before a failed destroy is tried again; it doubles each time, up to 6h
+    #[arg(long, env = "EBB_DESTROY_RETRY", value_name = "DURATION", default_value = "1m")]
+    pub destroy_retry: Period,
+}
+
+/// Something that gc does, or would do.
+pub struct Task {
+    pub summary: Summary,
+    effect: Effect,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "GcTask")]
+pub struct Summary {
+    /// `destroy`, `drift`, `forget` or `remove`.
+    pub action: String,
+    pub environment: Option<EnvironmentName>,
+    /// What is removed, where that is no environment.
+    pub target: Option<String>,
+    pub reason: String,
+}
+
+enum Effect {
+    Chore(Box<Environment>, Chore),
+    Remove(Removal),
+}
+
+impl Settings {
+    /// Looking for unreferenced objects reads the whole history, so it need not be done often.
+    pub fn object_grace(&self) -> Duration {
+        self.retention.0.min(OBJECT_GRACE)
+    }
+
+    pub fn chores(&self, environments: &[Environment]) -> Vec<Task> {
+        let (groups, now) = (groups_of(environments), Timestamp::now());
+        let collection =
+            Collection { retention: self.retention.0, first_retry: self.destroy_retry.0 };
+        let task = |environment: &Environment| {
+            let chore = environment.chore(&groups, collection, now)?;
+            let (action, reason) = match &chore {
+                Chore::Destroy { why, .. } => ("destroy", why.clone()),
+                Chore::Drift(_) => ("drift", "its drift interval has passed".to_owned()),
+                Chore::Forget => {
+                    ("forget", format!("it has held nothing since {}", environment.updated_at))
+                }
+            };
+            let effect = Effect::Chore(Box::new(environment.clone()), chore);
+            Some(Task {
+                summary: Summary {
+                    action: action.into(),
+                    environment: Some(environment.name.clone()),
+                    target: None,
+                    reason,
+                },
+                effect,
+            })
+        };
+        environments.iter().filter_map(task).collect()
+    }
+
+    pub async fn old_messages(&self, store: &Store) -> Result<Vec<Task>> {
+        Ok(removals(
+            store.old_messages(self.retention.0).await?,
+            format!("older than {}", self.retention),
+        ))
+    }
+
+    pub async fn unused(&self, store: &Store, environments: &[Environment]) -> Result<Vec<Task>> {
+        let groups = groups_of(environments);
+        let mut unused =
+            store.spent_registry_entries(self.retention.0, |group| groups.contains(group)).await?;
+        unused.extend(store.unreferenced_objects(self.object_grace()).await?);
+        Ok(removals(unused, "nothing refers to it".to_owned()))
+    }
+}
+
+fn groups_of(environments: &[Environment]) -> Groups {
+    let mut groups = Groups::default();
+    environments.iter().for_each(|environment| groups.add(environment));
+    groups
+}
+
+fn removals(all: Vec<Removal>, reason: String) -> Vec<Task> {
+    let task = |removal: Removal| Task {
+        summary: Summary {
+            action: "remove".into(),
+            environment: None,
+            target: Some(removal.to_string()),
+            reason: reason.clone(),
+        },
+        effect: Effect::Remove(removal),
+    };
+    all.into_iter().map(task).collect()
+}
+
+impl Task {
+    pub async fn carry_out(&self, store: &Store) -> Result<()> {
+        match &self.effect {
+            Effect::Remove(removal) => store.remove(removal).await?,
+            Effect::Chore(environment, Chore::Forget) => store.forget(environment).await?,
+            Effect::Chore(environment, Chore::Drift(request)) => {
+                store.submit(Verb::Drift, &environment.name, request, &Sender::Nobody).await?
+            }
+            Effect::Chore(environment, Chore::Destroy { request, .. }) => {
+                store.submit(Verb::Destroy, &environment.name, request, &Sender::Nobody).await?
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,101 @@
+//! Leaving out a stack that would plan just as it did last time.
+//!
+//! Guarantees: a stack is skipped only by an up, and only if its last apply succeeded, nothing has
+//! written its state since, it has no known drift, and its fingerprint, the values that it reads
+//! and the states of its `depends_on` stacks are those that it was planned on.
+//!
+//! Assumes: a fingerprint covers the stack's files, settings, own values and images.
+//!
+//! Caveat: a skipped stack is not refreshed, so a change behind a data source goes unseen.
+
+use protocol::{Digest, StackName};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Environment, Object, UpOptions,
+    run::{Job, Leg, Run},
+};
+
+/// What a stack stood on when its deploy last went through.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Footing {
+    upstream: UpstreamDigests,
+    /// The working directory as its `after_apply` hooks found it, for them to find again.
+    workspace: Object,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct UpstreamDigests {
+    states: Digest,
+    outputs: Digest,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Likeness {
+    Different,
+    /// Some upstream output has changed. Only a worker can read whether the stack uses it.
+    SameButForOutputs,
+    Same,
+}
+
+impl Environment {
+    /// None where a `depends_on` stack has a state that ebb cannot see.
+    pub(crate) fn upstream_digests(&self, run: &Run, name: &StackName) -> Option<UpstreamDigests> {
+        let outline = self.outline(run, name)?;
+        let hash = |object: Option<&Object>| object.map_or([0; 32], |object| object.sha256.0);
+        let (mut states, mut outputs) = (Vec::new(), Vec::new());
+        for upstream in &outline.upstream {
+            let stack = self.stacks.get(upstream)?;
+            outputs.extend(hash(stack.outputs.as_ref().map(|outputs| &outputs.all)));
+            if outline.depends_on.contains(upstream) {
+                stack.backend().is_none().then_some(())?;
+                states.extend(hash(stack.state.as_ref().map(|state| &state.file)));
+            }
+        }
+        Some(UpstreamDigests { states: Digest::of(states), outputs: Digest::of(outputs) })
+    }
+
+    pub(crate) fn likeness(&self, run: &Run, name: &StackName) -> Likeness {
+        let digests = || {
+            let (blueprint, stack) = (run.blueprint()?, self.stacks.get(name)?);
+            let (snapshot, footing) = (stack.snapshot.as_ref()?, stack.footing.as_ref()?);
+            let is_same = matches!(run.job, Job::Up(UpOptions { force: false, .. }))
+                && stack.is_applied()
+                && stack.drifted.is_none()
+                && stack.backend().is_none()
+                && snapshot.fingerprint == Some(*blueprint.fingerprints.get(name)?)
+                && snapshot.outline == *blueprint.stacks.get(name)?
+                && !self.has_parked_upstream(run, name);
+            is_same.then_some((footing.upstream, self.upstream_digests(run, name)?))
+        };
+        match digests() {
+            Some((then, now)) if then == now => Likeness::Same,
+            Some((then, now)) if then.states == now.states => Likeness::SameButForOutputs,
+            _ => Likeness::Different,
+        }
+    }
+
+    /// Its `after_apply` hooks run all the same.
+    pub(crate) fn skip(&mut self, run: &mut Run, name: &StackName) {
+        let upstream = self.upstream_digests(run, name);
+        if let Some(footing) = self.stacks.get_mut(name).and_then(|stack| stack.footing.as_mut()) {
+            footing.upstream = upstream.unwrap_or(footing.upstream);
+            run.work(name).workspace = Some(footing.workspace.clone());
+        }
+        run.work(name).is_skipped = true;
+        self.drift = run.blueprint().and_then(|blueprint| blueprint.drift);
+        self.begin(run, name, Leg::Finishing);
+    }
+
+    /// The stack is applied and, where that is required, has converged.
+    pub(crate) fn finish_deploy(&mut self, run: &mut Run, name: &StackName) {
+        if let Some(stack) = self.stacks.get_mut(name) {
+            let workspace = stack.snapshot.as_ref().map(|snapshot| snapshot.workspace.clone());
+            stack.footing = run.stacks[name]
+                .planned_on
+                .zip(workspace)
+                .map(|(upstream, workspace)| Footing { upstream, workspace });
+        }
+        self.begin(run, name, Leg::Finishing);
+    }
+}

@@ -1,0 +1,215 @@
+//! A first manifest, worked out from the modules in a folder.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, ensure};
+use ignore::WalkBuilder;
+use protocol::{StackName, Value, limits};
+use serde::Serialize;
+use terraform::{Engine, Module};
+
+use crate::{Boundary, dependency_order};
+
+#[derive(Serialize)]
+pub struct Proposal {
+    pub stacks: BTreeMap<StackName, ProposedStack>,
+}
+
+#[derive(Default, Serialize)]
+pub struct ProposedStack {
+    pub path: String,
+    pub inputs: BTreeMap<String, String>,
+    /// The required variables that nothing sets, each with a hint.
+    pub unmatched: BTreeMap<String, String>,
+    /// The kind of backend that it declares. Only a person can say who is to keep that state.
+    pub backend: Option<String>,
+}
+
+/// A module that another calls is no root, and nor is one under a folder named `modules`.
+fn root_modules(top: &Path, boundary: &Boundary) -> Result<BTreeMap<PathBuf, Module>> {
+    let mut modules = BTreeMap::new();
+    let mut walk = WalkBuilder::new(top);
+    for entry in walk
+        .standard_filters(false)
+        .hidden(true)
+        .add_custom_ignore_filename(".terraformignore")
+        .build()
+    {
+        let entry = entry?;
+        if entry.file_type().is_some_and(|kind| kind.is_dir()) {
+            modules.extend(
+                boundary
+                    .read_module(entry.path(), Engine::Tofu)?
+                    .map(|module| (entry.into_path(), module)),
+            );
+        }
+    }
+    let calls = modules
+        .iter()
+        .flat_map(|(folder, module)| module.local_modules.iter().map(|source| folder.join(source)));
+    let called: BTreeSet<_> = calls.filter_map(|folder| folder.canonicalize().ok()).collect();
+    let is_library = |folder: &Path| {
+        folder.strip_prefix(top).is_ok_and(|path| path.iter().any(|part| part == "modules"))
+    };
+    modules.retain(|folder, _| !called.contains(folder) && !is_library(folder));
+    Ok(modules)
+}
+
+/// The folder's own name where no other has it, and else its whole path.
+fn name_of(path: &str, all: &[String], taken: &BTreeMap<StackName, Module>) -> StackName {
+    let last = |path: &str| path.rsplit('/').next().unwrap_or_default().to_lowercase();
+    let is_unique = all.iter().filter(|other| last(other) == last(path)).count() == 1;
+    let text = if is_unique { last(path) } else { path.to_lowercase() };
+    let words: Vec<_> = text
+        .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+        .filter(|word| !word.is_empty())
+        .collect();
+    let mut stem = words.join("-").trim_start_matches(['_', '-']).to_owned();
+    stem.truncate(58);
+    let stem = if stem.is_empty() { "main" } else { &stem };
+    let names = [stem.to_owned()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
+    names
+        .filter_map(|name| name.parse().ok())
+        .find(|name| !taken.contains_key(name))
+        .expect("the numbers do not run out")
+}
+
+/// Whether the engine finds a value by itself.
+fn is_in_own_files(folder: &Path, variable: &str, boundary: &Boundary) -> bool {
+    let files = crate::variables::values_in_files(folder, &[], boundary);
+    files.is_ok_and(|files| files.iter().any(|values| values.contains_key(variable)))
+}
+
+impl Proposal {
+    pub fn of(folder: &Path) -> Result<Self> {
+        let boundary = Boundary::enclosing(folder)?;
+        let top = boundary.resolve(folder)?;
+        let roots = root_modules(&top, &boundary)?;
+        ensure!(!roots.is_empty(), "there is no root module in or under {}", folder.display());
+        ensure!(
+            roots.len() <= limits::STACKS,
+            "{} root modules are over the limit of {} stacks",
+            roots.len(),
+            limits::STACKS
+        );
+        let paths: Vec<_> = roots
+            .keys()
+            .map(|root| root.strip_prefix(&top).unwrap_or(root).display().to_string())
+            .collect();
+        let (mut stacks, mut modules) = (BTreeMap::new(), BTreeMap::new());
+        for (path, module) in paths.iter().zip(roots.into_values()) {
+            let name = name_of(path, &paths, &modules);
+            let backend = module.backend.as_ref().map(|backend| backend.kind.clone());
+            let path = if path.is_empty() { ".".into() } else { path.clone() };
+            stacks
+                .insert(name.clone(), ProposedStack { path, backend, ..ProposedStack::default() });
+            modules.insert(name, module);
+        }
+        let mut wiring = Wiring {
+            upstream: modules.keys().map(|name| (name, BTreeSet::new())).collect(),
+            modules: &modules,
+        };
+        for (name, stack) in &mut stacks {
+            for variable in modules[name].variables.keys() {
+                let is_set = is_in_own_files(&top.join(&stack.path), variable, &boundary);
+                match wiring.input_for(name, variable) {
+                    Ok(input) if !is_set => drop(stack.inputs.insert(variable.clone(), input)),
+                    Err(hint) if !is_set && !modules[name].optional.contains(variable) => {
+                        drop(stack.unmatched.insert(variable.clone(), hint))
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(Self { stacks })
+    }
+
+    pub fn manifest(&self) -> String {
+        let mut text = "version: 1\n\nstacks:\n".to_owned();
+        for (name, ProposedStack { path, inputs, unmatched, backend }) in &self.stacks {
+            text += &format!("  {}:\n    path: {}\n", scalar(name.as_str()), scalar(path));
+            if backend.is_some() {
+                text += "    # It declares a backend. Choose `state: own` to keep that, or `state: managed`.\n";
+            }
+            if !inputs.is_empty() {
+                text += "    inputs:\n";
+            }
+            text.extend(
+                inputs.iter().map(|(variable, from)| {
+                    format!("      {}: {}\n", scalar(variable), scalar(from))
+                }),
+            );
+            if !unmatched.is_empty() {
+                text += "    # Set these in `inputs`, in `variables` or with --var:\n";
+            }
+            text.extend(
+                unmatched.iter().map(|(variable, hint)| format!("    #   {variable}: {hint}\n")),
+            );
+        }
+        text
+    }
+}
+
+/// Quoted, unless YAML could take it for nothing but a string.
+fn scalar(text: &str) -> String {
+    let is_plain = text.starts_with(|c: char| c.is_ascii_alphabetic())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c))
+        && !["true", "false", "null"].contains(&text.to_lowercase().as_str());
+    if is_plain { text.to_owned() } else { Value::from(text).to_string() }
+}
+
+struct Wiring<'a> {
+    modules: &'a BTreeMap<StackName, Module>,
+    upstream: BTreeMap<&'a StackName, BTreeSet<StackName>>,
+}
+
+impl Wiring<'_> {
+    /// The input, or why there is none.
+    fn input_for(&mut self, name: &StackName, variable: &str) -> Result<String, String> {
+        let others = self.modules.iter().filter(|(other, _)| *other != name);
+        let mut givers: Vec<_> =
+            others.clone().filter(|(_, module)| module.outputs.contains(variable)).collect();
+        // One that also takes the value only passes it on.
+        if givers.len() > 1
+            && givers.iter().any(|(_, module)| !module.variables.contains_key(variable))
+        {
+            givers.retain(|(_, module)| !module.variables.contains_key(variable));
+        }
+        let inputs = Vec::from_iter(givers.iter().map(|(other, _)| format!("{other}.{variable}")));
+        match givers[..] {
+            [] if variable == "environment" && !self.modules[name].optional.contains(variable) => {
+                Ok("ebb.environment".into())
+            }
+            [] => {
+                let mut outputs = others.flat_map(|(other, module)| {
+                    module.outputs.iter().map(move |output| (other, output))
+                });
+                let alike = outputs.find(|(other, output)| variable == format!("{other}_{output}"));
+                Err(alike
+                    .map_or("no stack has an output of this name".into(), |(other, output)| {
+                        format!("perhaps {other}.{output}")
+                    }))
+            }
+            [(giver, _)] if self.add_edge(name, giver) => Ok(inputs.concat()),
+            [_] => Err(format!("{} would make a cycle", inputs.concat())),
+            _ => Err(format!("one of {}", inputs.join(", "))),
+        }
+    }
+
+    fn add_edge(&mut self, name: &StackName, giver: &StackName) -> bool {
+        let is_new =
+            self.upstream.get_mut(name).is_some_and(|upstream| upstream.insert(giver.clone()));
+        let is_cycle = is_new
+            && dependency_order(
+                &self.upstream.iter().map(|(name, upstream)| (*name, upstream)).collect(),
+            )
+            .is_err();
+        if let Some(upstream) = self.upstream.get_mut(name).filter(|_| is_cycle) {
+            upstream.remove(giver);
+        }
+        !is_cycle
+    }
+}

@@ -1,0 +1,66 @@
+//! Tokens for the HTTP API. Only a hash of each secret is stored.
+
+use protocol::{Digest, Timestamp, TokenName, token::Token};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{Result, Store, format, layout::Stream};
+
+/// Lets a scanner for leaked secrets know one.
+const PREFIX: &str = "ebb_";
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    token: Token,
+    /// The secret is random and long, so a fast hash is enough.
+    sha256: Digest,
+}
+
+fn subject(name: impl std::fmt::Display) -> String {
+    Stream::Records.subject(format!("token.{name}"))
+}
+
+fn name_in(secret: &str) -> Option<TokenName> {
+    secret.strip_prefix(PREFIX)?.rsplit_once('_')?.0.parse().ok()
+}
+
+impl Store {
+    /// Gives its secret, or None if the name is taken.
+    pub async fn add_token(&self, token: Token) -> Result<Option<String>> {
+        let secret = format!(
+            "{PREFIX}{}_{}{}",
+            token.name,
+            Uuid::new_v4().simple(),
+            Uuid::new_v4().simple()
+        );
+        let (subject, stored) =
+            (subject(&token.name), Stored { token, sha256: Digest::of(&secret) });
+        self.write_value(&subject, &stored, 0).await?;
+        // A write that seems to have lost may be one that landed twice.
+        let found = self.read_value::<Stored>(&subject).await?;
+        Ok(found.is_some_and(|(found, _)| found.sha256 == stored.sha256).then_some(secret))
+    }
+
+    /// None for a secret that is wrong, revoked or expired.
+    pub async fn token_of(&self, secret: &str) -> Result<Option<Token>> {
+        let Some(name) = name_in(secret) else { return Ok(None) };
+        let stored = self.read_value::<Stored>(&subject(name)).await?;
+        let token = stored
+            .filter(|(stored, _)| stored.sha256 == Digest::of(secret))
+            .map(|(stored, _)| stored.token);
+        Ok(token.filter(|token| token.expires_at.is_none_or(|end| Timestamp::now() < end)))
+    }
+
+    pub async fn tokens(&self) -> Result<Vec<Token>> {
+        let all = self.tail(Stream::Records, subject("*"), format::decode::<Stored>).rest().await?;
+        Ok(all.into_iter().map(|stored| stored.token).collect())
+    }
+
+    /// Says whether there was such a token.
+    pub async fn revoke_token(&self, name: &TokenName) -> Result<bool> {
+        let Some(last) = self.last(Stream::Records, &subject(name)).await? else {
+            return Ok(false);
+        };
+        self.purge(Stream::Records, &subject(name), last.sequence).await.map(|()| true)
+    }
+}

@@ -1,0 +1,188 @@
+//! Providers in a cache: what to ask for, and how a step uses what is there.
+//!
+//! An engine hashes each provider again for every command, which takes seconds for a large one. So
+//! the cache verifies a provider once, against the lock file, and a step gets a two-line launcher
+//! in its place. The launcher's hash joins the lock file, beside those that were verified.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use base64::{Engine as _, engine::general_purpose::STANDARD};
+use protocol::Digest;
+use serde::{Deserialize, Serialize};
+use shell_words::quote;
+
+use crate::{
+    Engine, Module,
+    hcl::{Document, unquote},
+};
+
+pub const LOCK_FILE: &str = ".terraform.lock.hcl";
+/// Where the cache is mounted.
+pub const CACHE: &str = "/ebb/providers";
+
+/// A provider that a stack needs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wanted {
+    /// `HOST/NAMESPACE/TYPE`.
+    pub address: String,
+    /// With a lock, the one version.
+    pub constraints: BTreeSet<String>,
+    /// None of them means that there is no lock.
+    pub hashes: BTreeSet<String>,
+}
+
+/// A provider that is in the cache.
+#[derive(Clone, Debug)]
+pub struct Cached {
+    pub locked: Wanted,
+    /// `ADDRESS/VERSION/PLATFORM/FILE`.
+    program: String,
+}
+
+/// All of this ends up in paths and generated files.
+fn is_plain(text: &str) -> bool {
+    !text.contains("..")
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:+=~<>!, ".contains(c))
+}
+
+impl Engine {
+    fn registry(self) -> &'static str {
+        match self {
+            Self::Tofu => "registry.opentofu.org",
+            Self::Terraform => "registry.terraform.io",
+        }
+    }
+}
+
+/// None for a file that the engine must judge.
+pub fn read_lock(text: &str) -> Option<Vec<Wanted>> {
+    let document = Document::parse(text);
+    document.error_line().is_none().then_some(())?;
+    let entry = |block: crate::hcl::Block<'_>| {
+        let version = unquote(block.body.attribute("version")?)?;
+        let hashes =
+            Document::parse(&format!("hashes = {}\n", block.body.attribute("hashes")?)).strings();
+        let wanted = Wanted {
+            address: block.labels.first()?.to_string(),
+            constraints: [version].into(),
+            hashes: hashes.into_iter().collect(),
+        };
+        (wanted.is_plain() && wanted.is_locked()).then_some(wanted)
+    };
+    document.body().blocks().map(entry).collect()
+}
+
+impl Wanted {
+    /// What a lock file pins or, with none, what the modules ask for. Anything else is left to `init`.
+    pub fn of<'a>(
+        engine: Engine,
+        lock: Option<&str>,
+        modules: impl Iterator<Item = &'a Module>,
+    ) -> Vec<Self> {
+        if let Some(lock) = lock {
+            let other = if engine == Engine::Tofu { Engine::Terraform } else { Engine::Tofu };
+            let locked = read_lock(lock).unwrap_or_default();
+            return if locked.iter().any(|one| one.address.starts_with(other.registry())) {
+                Vec::new()
+            } else {
+                locked
+            };
+        }
+        let mut all: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+        for (name, required) in modules.flat_map(|module| &module.providers) {
+            let source = required.source.as_ref().unwrap_or(name).to_lowercase();
+            let address = match source.matches('/').count() {
+                0 => format!("{}/hashicorp/{source}", engine.registry()),
+                1 => format!("{}/{source}", engine.registry()),
+                _ => source,
+            };
+            all.entry(address).or_default().extend(required.version.clone());
+        }
+        let all = all.into_iter().map(|(address, constraints)| Self {
+            address,
+            constraints,
+            hashes: BTreeSet::new(),
+        });
+        all.filter(|one| one.is_plain() && !one.address.contains("/builtin/")).collect()
+    }
+
+    fn is_plain(&self) -> bool {
+        self.constraints
+            .iter()
+            .chain(&self.hashes)
+            .chain([&self.address])
+            .all(|text| is_plain(text))
+    }
+
+    pub fn is_locked(&self) -> bool {
+        !self.hashes.is_empty()
+    }
+
+    fn versions(&self) -> String {
+        Vec::from_iter(self.constraints.iter().cloned()).join(", ")
+    }
+
+    /// A module that needs this provider and nothing else.
+    pub fn module(&self) -> String {
+        let version = if self.constraints.is_empty() {
+            String::new()
+        } else {
+            format!(", version = \"{}\"", self.versions())
+        };
+        format!(
+            "terraform {{\n  required_providers {{\n    wanted = {{ source = \"{}\"{version} }}\n  }}\n}}\n",
+            self.address
+        )
+    }
+
+    pub fn lock_entry(&self) -> String {
+        let hashes: String = self.hashes.iter().map(|hash| format!("    \"{hash}\",\n")).collect();
+        format!(
+            "provider \"{}\" {{\n  version = \"{}\"\n  hashes = [\n{hashes}  ]\n}}\n",
+            self.address,
+            self.versions()
+        )
+    }
+}
+
+/// The script that puts each provider into the cache. `/ebb/in` has its module as `KEY.tf` and any
+/// lock as `KEY.lock`; what is then in the cache is described by `/ebb/out/KEY`.
+pub fn fill_script(engine: Engine, keys: impl Iterator<Item = Digest>) -> String {
+    let calls: String = keys.map(|key| format!("(fill {key})\n")).collect();
+    format!("engine={engine} cache={CACHE}/cache\n{}{calls}", include_str!("fill-cache.sh"))
+}
+
+impl Cached {
+    /// Reads what the fill script wrote: the program's path on a line, then a lock file.
+    pub fn read(text: &str) -> Option<Self> {
+        let (program, lock) = text.split_once('\n')?;
+        let locked = read_lock(lock)?.pop()?;
+        (is_plain(program) && program.starts_with(&locked.address))
+            .then(|| Self { locked, program: program.to_owned() })
+    }
+
+    fn launcher(&self) -> String {
+        format!(
+            "#!/bin/sh\nexec {} \"$@\"\n",
+            quote(&format!("{CACHE}/cache/mirror/{}", self.program))
+        )
+    }
+
+    /// The `h1:` hash of a package that holds only the launcher.
+    pub fn launcher_hash(&self) -> String {
+        let file = self.program.rsplit('/').next().unwrap_or_default();
+        let listing = format!("{}  {file}\n", Digest::of(self.launcher()));
+        format!("h1:{}", STANDARD.encode(Digest::of(listing).0))
+    }
+
+    /// The launcher's path within a stack's folder, and its text.
+    pub fn launcher_file(&self) -> (String, String) {
+        (format!(".terraform/providers/{}", self.program), self.launcher())
+    }
+
+    pub fn lock_entry(&self) -> String {
+        let mut locked = self.locked.clone();
+        locked.hashes.insert(self.launcher_hash());
+        locked.lock_entry()
+    }
+}

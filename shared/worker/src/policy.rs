@@ -1,0 +1,30 @@
+//! Holding requests and steps to the operator's policy.
+//!
+//! A request is checked when it is read, so that it is refused before it displaces anything. Each
+//! step is checked again, since a saved plan or a snapshot can be older than the policy.
+
+use lifecycle::{Refused, Rules};
+use project::Rule;
+use protocol::EnvironmentName;
+
+use crate::Worker;
+
+impl Worker {
+    /// None where there is no policy.
+    pub(crate) fn rule(&self, environment: &EnvironmentName) -> Result<Option<&Rule>, Refused> {
+        self.policy.as_ref().map(|policy| policy.rule(environment)).transpose()
+    }
+
+    /// A name that no rule matches can still be cancelled, and destroyed if that needs no secret.
+    pub(crate) fn rules(&self, environment: &EnvironmentName) -> Rules {
+        self.rule(environment).ok().flatten().map(Rule::rules).unwrap_or_default()
+    }
+
+    pub(crate) fn check_policy(
+        &self,
+        environment: &EnvironmentName,
+        check: impl FnOnce(&Rule) -> Result<(), Refused>,
+    ) -> Result<(), Refused> {
+        self.rule(environment)?.map_or(Ok(()), check)
+    }
+}

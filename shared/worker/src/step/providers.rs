@@ -1,0 +1,186 @@
+//! Filling the provider cache, and giving a step what is in it.
+//!
+//! Guarantees: only ebb's own script writes to a cache, in a container that has none of a stack's
+//! files, variables or secrets, and one at a time on each Docker engine.
+//!
+//! Caveat: the cache is only a short cut. Where it cannot be filled, the step's own `init` installs
+//! the provider, or says why that fails.
+
+use std::{
+    collections::HashMap,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use project::Settings;
+use protocol::{Digest, Timestamp};
+use runner::{Cache, CacheMount, Inputs, Spec};
+use terraform::{
+    Engine,
+    providers::{CACHE, Cached, LOCK_FILE, Wanted, fill_script},
+};
+
+use crate::Worker;
+
+/// Names the worker that a filling container belongs to.
+pub const FILLER_LABEL: &str = "ebb.filler";
+pub const LAUNCHERS: &str = "launchers.tar";
+const FILL_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+const RETRY_AFTER: Duration = Duration::from_secs(5 * 60);
+
+/// What this process has learnt of the caches, so that most steps need no look at them.
+#[derive(Default)]
+pub struct KnownProviders(Mutex<HashMap<(Cache, Digest), Result<Cached, Instant>>>);
+
+impl KnownProviders {
+    /// None where the cache has to be asked.
+    fn get(&self, cache: &Cache, key: Digest) -> Option<Option<Cached>> {
+        match self.0.lock().expect("nothing panics with this lock").get(&(cache.clone(), key))? {
+            Ok(cached) => Some(Some(cached.clone())),
+            Err(failed_at) => (failed_at.elapsed() < RETRY_AFTER).then_some(None),
+        }
+    }
+
+    fn set(&self, cache: &Cache, key: Digest, cached: Option<Cached>) {
+        let entry = cached.ok_or_else(Instant::now);
+        self.0.lock().expect("nothing panics with this lock").insert((cache.clone(), key), entry);
+    }
+}
+
+/// With no lock file, the newest version that fits is looked up once a day.
+fn key_of(engine: Engine, wanted: &Wanted) -> Digest {
+    let day = if wanted.is_locked() { 0 } else { Timestamp::now().unix_seconds() / 86_400 };
+    Digest::of(format!("{engine} {day} {}", wanted.lock_entry()))
+}
+
+/// What a step gets from the cache.
+#[derive(Default)]
+pub struct Supply {
+    pub cache: Option<Cache>,
+    pub providers: Vec<Cached>,
+    /// Whether that is all that the settings ask for.
+    pub is_whole: bool,
+}
+
+impl Supply {
+    /// The launchers and, before the first plan, a lock file that allows them.
+    pub fn write(&self, inputs: &Inputs, settings: &Settings) -> Result<()> {
+        let mut files: Vec<_> = self.providers.iter().map(Cached::launcher_file).collect();
+        if settings.planned.is_none() {
+            let entry = |wanted: &Wanted| match self
+                .providers
+                .iter()
+                .find(|cached| cached.locked.address == wanted.address)
+            {
+                Some(cached) => Some(cached.lock_entry()),
+                None => wanted.is_locked().then(|| wanted.lock_entry()),
+            };
+            files.push((LOCK_FILE.into(), settings.providers.iter().filter_map(entry).collect()));
+        }
+        Ok(inputs.write_programs(LAUNCHERS, &files)?)
+    }
+}
+
+impl Worker {
+    pub(super) async fn supply_providers(
+        &self,
+        image: &str,
+        settings: &Settings,
+    ) -> Result<Supply> {
+        if settings.providers.is_empty() {
+            return Ok(Supply { is_whole: true, ..Supply::default() });
+        }
+        let cache = self.runner.cache_of(image).await?;
+        let wanted: Vec<_> = settings
+            .providers
+            .iter()
+            .map(|wanted| (key_of(settings.engine, wanted), wanted.clone()))
+            .collect();
+        // In a task of its own, so that a cancelled step leaves no fill half done.
+        let (worker, fill) = (
+            self.clone(),
+            Fill {
+                cache: cache.clone(),
+                image: image.to_owned(),
+                engine: settings.engine,
+                wanted: wanted.clone(),
+            },
+        );
+        tokio::spawn(async move { worker.fill(fill).await }).await??;
+        let providers: Vec<_> =
+            wanted.iter().filter_map(|(key, _)| self.providers.get(&cache, *key)?).collect();
+        Ok(Supply {
+            is_whole: providers.len() == wanted.len(),
+            cache: (!providers.is_empty()).then_some(cache),
+            providers,
+        })
+    }
+
+    async fn fill(&self, mut fill: Fill) -> Result<()> {
+        let container = loop {
+            fill.wanted.retain(|(key, _)| self.providers.get(&fill.cache, *key).is_none());
+            if fill.wanted.is_empty() {
+                return Ok(());
+            }
+            match self.runner.create(self.filler_spec(&fill)).await {
+                Err(runner::Error::NameTaken) => {
+                    tokio::time::sleep(Duration::from_millis(100)).await
+                }
+                created => break created?,
+            }
+        };
+        let results = container.run_to_end(fill.inputs()?).await?;
+        for (key, wanted) in &fill.wanted {
+            let text = results.file(&key.to_string()).map(std::fs::read_to_string).transpose()?;
+            let cached = text.as_deref().and_then(Cached::read);
+            tracing::info!(
+                provider = wanted.address,
+                is_cached = cached.is_some(),
+                "looked in the cache"
+            );
+            self.providers.set(&fill.cache, *key, cached);
+        }
+        Ok(())
+    }
+
+    fn filler_spec(&self, Fill { cache, image, .. }: &Fill) -> Spec {
+        Spec {
+            name: format!("fill-{}", cache.short_name()),
+            hostname: "ebb-fill".into(),
+            image: image.clone(),
+            labels: [(FILLER_LABEL.to_owned(), self.holder.worker.clone())].into(),
+            network: self.settings.step_network.clone(),
+            memory_bytes: i64::from(self.settings.step_memory) << 20,
+            cache: Some(CacheMount { cache: cache.clone(), path: CACHE, is_writable: true }),
+            timeout: FILL_TIMEOUT,
+            grace: Duration::from_secs(5),
+        }
+    }
+}
+
+struct Fill {
+    cache: Cache,
+    image: String,
+    engine: Engine,
+    wanted: Vec<(Digest, Wanted)>,
+}
+
+impl Fill {
+    fn inputs(&self) -> Result<Inputs> {
+        let mut inputs = Inputs::new()?;
+        inputs.add_writable_folder(&format!("{CACHE}/cache"));
+        for (key, wanted) in &self.wanted {
+            inputs.write(&format!("{key}.tf"), wanted.module())?;
+            if wanted.is_locked() {
+                inputs.write(&format!("{key}.lock"), wanted.lock_entry())?;
+            }
+        }
+        inputs.set_script(
+            "",
+            &Default::default(),
+            &fill_script(self.engine, self.wanted.iter().map(|(key, _)| *key)),
+        )?;
+        Ok(inputs)
+    }
+}
