@@ -6,7 +6,7 @@ export CHECKPOINT_DISABLE := 1
 python_files = $(shell git ls-files '*.py')
 
 .PHONY: help demo test test-aws test-scale test-cluster test-mutants simulate chaos lint up down
-.PHONY: build images stack-images jq python
+.PHONY: bench dist release browser build images stack-images jq python
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -14,7 +14,7 @@ help: ## List the targets
 demo: stack-images jq ## Bring an example up, then destroy another in mid-apply
 	@scripts/demo.sh
 
-test: images build python ## Run the unit, simulation and end-to-end tests
+test: images build python jq browser ## Run the unit, simulation and end-to-end tests
 	cargo test --locked --workspace
 
 test-aws: stack-images jq ## Take examples/shop up and down with the AWS provider, against moto
@@ -39,10 +39,17 @@ chaos: export EBB_CHAOS_FAULTS ?= 100
 chaos: images build python ## Race ups and destroys under faults, on two engines (needs root)
 	scripts/chaos.sh cargo test --locked --workspace --test e2e -- --ignored --nocapture
 
-lint: python ## Run rustfmt, clippy, shellcheck, ruff and mypy
+bench: release ## Measure against Terragrunt, and the control plane; BENCH="shop --rounds 1" narrows it
+	@scripts/bench.sh $(BENCH)
+
+dist: release ## Build a release archive in target/dist
+	@scripts/dist.sh
+
+lint: python ## Run rustfmt, clippy, shellcheck, actionlint, ruff and mypy
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	scripts/lint-shell.sh
+	scripts/lint-actions.sh
 	target/tools/python/bin/ruff format --check $(python_files)
 	target/tools/python/bin/ruff check $(python_files)
 	target/tools/python/bin/mypy --strict --cache-dir target/tools/mypy-cache $(python_files)
@@ -59,6 +66,9 @@ down: ## Stop the compose stack, and keep its data
 build: ## Build the six programs
 	cargo build --locked --workspace --bins
 
+release:
+	cargo build --locked --release --workspace --bins
+
 images: ## Build the NATS and step images
 	@scripts/images.sh nats step
 
@@ -67,6 +77,9 @@ stack-images: images build
 
 jq:
 	@scripts/need.sh jq
+
+browser:
+	@command -v chromedriver >/dev/null || scripts/need.sh chromium-driver
 
 python:
 	@scripts/python.sh

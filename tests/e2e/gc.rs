@@ -83,7 +83,7 @@ fn an_unchanged_push_just_before_expiry_starts_the_ttl_again() {
     let before = ebb.status("pr-1")["expires_at"].take();
 
     race_with_gc(&mut ebb, "gc", "up pr-1");
-    assert_eq!(results(&ebb.status("pr-1")["run"]), "app=unchanged");
+    assert_eq!(results(&ebb.status("pr-1")["run"]), "app=skipped");
     assert!(ebb.status("pr-1")["expires_at"].as_str() > before.as_str());
     assert_eq!(ebb.cloud.things(), ["pr-1/app"]);
 }
@@ -134,7 +134,7 @@ fn retention_never_takes_what_a_live_stack_needs() {
 #[test]
 fn fifty_cycles_leave_nothing_behind_after_one_retention() {
     let mut ebb = Ebb::with_app("tofu");
-    let image = crate::images::Image::build(&ebb, "VOLUME /cache");
+    let image = Image::build(&ebb, "VOLUME /cache");
     ebb.project.manifest(&format!("image: {}\nstacks: {{app: }}", image.name));
     let at_first = ebb.broker.storage();
 

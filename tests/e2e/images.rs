@@ -1,53 +1,8 @@
 //! Users' own images, and providers that cannot be had.
 
-use std::{
-    process::Command,
-    sync::atomic::{AtomicU32, Ordering},
-};
-
 use base64::{Engine, engine::general_purpose::STANDARD};
 
 use crate::harness::*;
-
-/// An image made from the step image, and removed when dropped.
-pub struct Image {
-    pub name: String,
-    id: String,
-}
-
-impl Image {
-    pub fn build(ebb: &Ebb, instructions: &str) -> Self {
-        static COUNT: AtomicU32 = AtomicU32::new(0);
-        Self::build_as(
-            format!("ebb-test-{}:{}", ebb.installation(), COUNT.fetch_add(1, Ordering::Relaxed)),
-            instructions,
-        )
-    }
-
-    fn build_as(name: String, instructions: &str) -> Self {
-        let folder = tempfile::TempDir::new().unwrap();
-        std::fs::write(
-            folder.path().join("Dockerfile"),
-            format!("FROM {STEP_IMAGE}\n{instructions}\nLABEL test={name}"),
-        )
-        .unwrap();
-        let id = docker(&[
-            "build",
-            "--quiet",
-            "--network=none",
-            "--tag",
-            &name,
-            folder.path().to_str().unwrap(),
-        ]);
-        Self { name, id }
-    }
-}
-
-impl Drop for Image {
-    fn drop(&mut self) {
-        run(Command::new("docker").args(["rmi", "--force", &self.id]));
-    }
-}
 
 #[test]
 fn stacks_and_hooks_run_in_their_own_images_also_without_root() {

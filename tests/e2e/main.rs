@@ -19,22 +19,30 @@ macro_rules! on_both_engines {
     )*};
 }
 
+mod api;
 mod backends;
 mod cancel;
 mod chaos;
 mod convergence;
+mod dashboard;
+mod docs;
 mod events;
 mod faults;
+mod forges;
 mod gc;
 mod git;
 mod harness;
 mod hooks;
 mod hosts;
 mod images;
+mod local;
 mod offline;
 mod plans;
+mod policy;
+mod providers;
 mod secrets;
 mod secure;
+mod skipping;
 mod storage;
 mod teardown;
 mod up;

@@ -12,7 +12,7 @@ fn ebb(arguments: &str) -> Ran {
 fn the_committed_schemas_are_those_of_the_code() {
     for name in [
         "manifest", "up", "plan", "apply", "cancel", "destroy", "drift", "extend", "recover",
-        "event", "status",
+        "event", "status", "openapi",
     ] {
         let committed =
             fs::read_to_string(repository().join(format!("schemas/{name}.json"))).unwrap();
@@ -42,7 +42,7 @@ fn a_usage_error_exits_with_1() {
 
 #[test]
 fn a_broker_that_is_missing_or_not_set_up_is_named() {
-    assert_has(ebb("destroy pr-1").exits(1).stderr, "EBB_NATS_URL: it is not set");
+    assert_has(ebb("destroy pr-1").exits(1).stderr, "neither EBB_URL nor EBB_NATS_URL is set");
     let folder = tempfile::TempDir::new().unwrap();
     let broker = Broker::start(folder.path(), "-1");
     let list = format!("list --nats-url {}", broker.url());
@@ -61,4 +61,26 @@ fn variables_and_state_past_their_limits_are_refused_before_any_broker_is_asked(
         "limit of 16 MiB",
     );
     assert_has(ebb(&format!("state push pr-1 app {path}")).exits(1).stderr, "limit of 256 MiB");
+}
+
+#[test]
+fn init_finds_the_stacks_of_shop_wires_what_matches_and_lists_the_rest() {
+    let account = Account::new(false);
+    let shop = repository().join("examples/shop");
+    let init = format!("cp -r '{}'/. . && rm ebb.yaml && ebb init --json", shop.display());
+    let stacks = account.exits(0, &init).json()["stacks"].take();
+    assert_eq!(stacks.as_object().unwrap().len(), 6);
+    assert_eq!(
+        stacks["app"]["unmatched"],
+        json!({"database_password": "perhaps database.password", "release": "no stack has an output of this name"})
+    );
+    let by_hand = ebb("graph examples/shop").stdout.replace("password, ", "");
+    assert_eq!(account.exits(0, "ebb graph").stdout, by_hand);
+    assert_has(account.exits(1, "ebb init").stderr, "has a manifest already");
+}
+
+#[test]
+fn bash_completes_a_command() {
+    let script = "source <(ebb completions bash); COMP_WORDS=(ebb des) COMP_CWORD=1; _ebb ebb des ebb; echo ${COMPREPLY[*]}";
+    assert_eq!(Account::new(false).exits(0, script).stdout, "destroy\n");
 }

@@ -6,7 +6,8 @@ use tempfile::TempDir;
 
 use crate::harness::*;
 
-const READS: [&str; 8] = [
+const READS: [&str; 9] = [
+    "token list",
     "list",
     "status gone",
     "history ready",
@@ -43,6 +44,7 @@ fn back_up_one_of_everything(archive: &Path, expected: &Path) {
     ebb.project.manifest("stacks: {app: {state: own}}");
     ebb.ok("up own");
     ebb.ok("destroy gone --order 7");
+    ebb.token("ci --role deploy --environment pr-*");
 
     let main = "variable \"v\" { default = 1 }\nresource \"terraform_data\" \"clock\" { input = [var.v, timestamp()] }\n\
         output \"v\" { value = var.v }\noutput \"secret\" {\n  value = \"hunter2\"\n  sensitive = true\n}";

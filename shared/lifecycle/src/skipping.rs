@@ -1,8 +1,8 @@
 //! Leaving out a stack that would plan just as it did last time.
 //!
 //! Guarantees: a stack is skipped only by an up, and only if its last apply succeeded, nothing has
-//! written its state since, it has no known drift, and its fingerprint, the values that it reads
-//! and the states of its `depends_on` stacks are those that it was planned on.
+//! written its state since, nothing in it is known to differ, and its fingerprint, the values that
+//! it reads and the states of its `depends_on` stacks are those that it was planned on.
 //!
 //! Assumes: a fingerprint covers the stack's files, settings, own values and images.
 //!
@@ -62,6 +62,7 @@ impl Environment {
             let is_same = matches!(run.job, Job::Up(UpOptions { force: false, .. }))
                 && stack.is_applied()
                 && stack.drifted.is_none()
+                && stack.unconverged.is_none()
                 && stack.backend().is_none()
                 && snapshot.fingerprint == Some(*blueprint.fingerprints.get(name)?)
                 && snapshot.outline == *blueprint.stacks.get(name)?

@@ -13,6 +13,7 @@ use crate::{
 
 /// What `ebb show --json` prints.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct PlanDiff {
     pub environment: EnvironmentName,
     pub plan: PlanId,
@@ -24,6 +25,7 @@ pub struct PlanDiff {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct StackDiff {
     pub result: StackResult,
     pub changes: Changes,
@@ -34,6 +36,7 @@ pub struct StackDiff {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct ResourceDiff {
     pub address: String,
     pub action: ResourceAction,

@@ -22,6 +22,7 @@ words!(EventType {
 
 /// A CloudEvent in structured JSON mode.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Event {
     pub specversion: String,
     /// The same on a message that is delivered twice.
@@ -41,6 +42,7 @@ pub struct Event {
 /// The data of any event. Fields that do not belong to its type are left out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct EventData {
     /// The sender's `id`.
     pub request: Option<String>,
@@ -75,6 +77,7 @@ pub struct EventData {
 
 /// The body of `cancel-apply`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct CancelApply {
     pub environment: EnvironmentName,
     /// The destroy that asks.
@@ -83,6 +86,7 @@ pub struct CancelApply {
 
 /// The body of `cancel-ack`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct CancelAck {
     pub environment: EnvironmentName,
     pub run: RunId,

@@ -7,6 +7,7 @@ use crate::{RunId, StackName};
 
 /// Consecutive lines of one attempt at a step, with secrets masked.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct LogBatch {
     pub run: RunId,
     /// None for a source fetch, whose subject has `ebb` in the stack's place.

@@ -9,6 +9,7 @@ use crate::Digest;
 
 /// Why a text is not a name.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub enum NameError {
     #[error(
         "{0:?} is not a valid name: use up to 63 lower-case letters, digits, `-` and `_`, \

@@ -12,6 +12,7 @@ macro_rules! words {
     ($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $variant:ident = $word:literal,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+        #[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
         pub enum $name {
             $($(#[$note])* #[serde(rename = $word)] $variant,)*
         }
@@ -97,6 +98,7 @@ words!(StackResult {
 
 /// One run, in progress or ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Report {
     pub environment: EnvironmentName,
     pub run: RunId,
@@ -113,6 +115,7 @@ pub struct Report {
 
 /// One stack's part in a run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct StackReport {
     pub result: StackResult,
     pub changes: Changes,
@@ -124,6 +127,7 @@ pub struct StackReport {
 
 /// Counts of resources. A replacement is one `add` and one `destroy`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Changes {
     pub add: u32,
     pub change: u32,
@@ -150,6 +154,7 @@ impl fmt::Display for Changes {
 
 /// One entry of `ebb history`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct RunHistory {
     pub report: Report,
     pub cause: Cause,
@@ -167,6 +172,7 @@ pub struct RunHistory {
 
 /// One attempt at a step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct StepHistory {
     /// None for a source fetch.
     pub stack: Option<StackName>,

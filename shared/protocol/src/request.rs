@@ -9,6 +9,7 @@ use crate::{Digest, Period, PlanId, RunId, StackName, Value, report::RunKind};
 
 /// What a request asks for: the third token of its subject.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub enum Verb {
     Up,
     Plan,
@@ -72,6 +73,7 @@ impl fmt::Display for Verb {
 /// Brings an environment to what its source says.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Up {
     /// The sender's name for this request. A repeat of an id in the history is the same request.
     pub id: Option<String>,
@@ -108,6 +110,7 @@ pub struct Up {
 /// Saves a plan and changes nothing.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Plan {
     pub id: Option<String>,
     /// Required, unless `destroy` is set.
@@ -126,6 +129,7 @@ pub struct Plan {
 /// Applies exactly one saved plan.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Apply {
     #[serde(default)]
     pub id: Option<String>,
@@ -141,6 +145,7 @@ impl Apply {
 /// Stops the run in progress and keeps what exists.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Cancel {
     pub id: Option<String>,
 }
@@ -148,6 +153,7 @@ pub struct Cancel {
 /// Looks for differences between the snapshots and what exists.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Drift {
     pub id: Option<String>,
     /// Set by gc.
@@ -157,6 +163,7 @@ pub struct Drift {
 /// Starts the TTL again, or keeps the environment for good. It takes one of the two.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Extend {
     pub id: Option<String>,
     pub ttl: Option<Period>,
@@ -166,6 +173,7 @@ pub struct Extend {
 /// Imports unaccounted resources whose ids are known.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Recover {
     pub id: Option<String>,
     /// Addresses that a person has dealt with, each alone or as `STACK:ADDRESS`.
@@ -175,6 +183,7 @@ pub struct Recover {
 /// Stops whatever runs, then destroys every stack from its snapshot, dependents first.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Destroy {
     pub id: Option<String>,
     pub order: Option<u64>,
@@ -199,6 +208,7 @@ pub struct Destroy {
 /// Why a run was asked for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub enum Cause {
     /// A person or a pipeline asked.
     #[default]
@@ -238,6 +248,7 @@ pub struct Basis {
 /// Where the code is. It takes one of `git` and `bundle`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Source {
     /// The repository's URL.
     pub git: Option<String>,
@@ -271,6 +282,7 @@ pub struct VarFile {
 /// A request's variables, and the content of `uploaded_variables`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Variables {
     pub variables: BTreeMap<String, Value>,
     pub var: BTreeMap<String, String>,

@@ -25,6 +25,7 @@ words!(Status {
 
 /// What `ebb status --json` prints.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct EnvironmentStatus {
     pub environment: EnvironmentName,
     pub status: Status,
@@ -41,6 +42,7 @@ pub struct EnvironmentStatus {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct StackStatus {
     /// Managed resource instances in the stack's state.
     pub resources: u32,
@@ -54,6 +56,7 @@ pub struct StackStatus {
 
 /// A resource that differs from its configuration.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Finding {
     pub address: String,
     pub attributes: Vec<String>,
@@ -65,6 +68,7 @@ pub struct Finding {
 
 /// One attribute's two values, as text that is safe to show.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Difference {
     pub attribute: String,
     pub before: String,
@@ -74,12 +78,14 @@ pub struct Difference {
 
 /// A resource that a step began to create before it ended without saving its state.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Unaccounted {
     pub address: String,
     pub id: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Output {
     /// Absent while it is unknown, or where it is withheld.
     #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]

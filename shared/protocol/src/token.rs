@@ -33,6 +33,7 @@ impl Role {
 /// Asks for a token.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct NewToken {
     pub name: TokenName,
     pub roles: Vec<Role>,
@@ -51,6 +52,7 @@ impl NewToken {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Token {
     pub name: TokenName,
     pub roles: Vec<Role>,

@@ -49,8 +49,7 @@ impl Broker {
     }
 
     fn with<T>(&self, work: impl AsyncFnOnce(jetstream::Context) -> T) -> T {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        runtime.block_on(async {
+        super::block_on(async {
             work(jetstream::new(async_nats::connect(self.url()).await.unwrap())).await
         })
     }

@@ -1,7 +1,12 @@
 //! Three NATS servers, with every connection to and among them on a link that can be cut.
 
-use std::{fs, process::Command};
+use std::{
+    fs,
+    process::Command,
+    time::{Duration, Instant},
+};
 
+use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{Broker, Link, tool};
@@ -35,10 +40,46 @@ impl Cluster {
             let broker = cluster.run_node(node);
             cluster.nodes.push(broker);
         }
-        super::wait_until("a leader", || {
-            cluster.nodes.iter().any(|node| node.process.output().contains("metadata leader"))
-        });
+        cluster.settle();
         cluster
+    }
+
+    /// The nodes that lead, or whose answers reach the leader.
+    fn heard(&self) -> Vec<String> {
+        let report = |node: &Broker| {
+            let output = node.process.output();
+            let address =
+                output.split("Starting http monitor on ").nth(1).unwrap().lines().next().unwrap();
+            super::http(&format!("GET http://{address}/jsz"), &[], "").json()["meta_cluster"].take()
+        };
+        let leaders = self.nodes.iter().map(report).filter(|meta| meta["replicas"].is_array());
+        let names = |meta: Value| {
+            let current =
+                meta["replicas"].as_array().unwrap().iter().filter(|peer| peer["current"] == true);
+            Vec::from_iter(
+                current
+                    .map(|peer| &peer["name"])
+                    .chain([&meta["leader"]])
+                    .filter_map(|name| Some(name.as_str()?.to_owned())),
+            )
+        };
+        leaders.map(names).max_by_key(Vec::len).unwrap_or_default()
+    }
+
+    /// A node of nats-server 2.10 can lose a race as it starts, and is then mute until it starts again.
+    fn settle(&mut self) {
+        let (mut since, mut restarts) = (Instant::now(), 0);
+        super::wait_until("every node to be heard", || {
+            let heard = self.heard();
+            let mute = Vec::from_iter((0..3).filter(|node| !heard.contains(&format!("n{node}"))));
+            if !mute.is_empty() && since.elapsed() > Duration::from_secs(20) {
+                let node = mute[restarts % mute.len()];
+                self.nodes[node].process.signal("KILL");
+                self.nodes[node] = self.run_node(node);
+                (since, restarts) = (Instant::now(), restarts + 1);
+            }
+            mute.is_empty()
+        });
     }
 
     fn run_node(&self, node: usize) -> Broker {
@@ -46,7 +87,8 @@ impl Cluster {
             .filter(|other| *other != node)
             .map(|other| format!("nats://127.0.0.1:{}", self.routes[node][other].port));
         let config = format!(
-            "server_name: n{node}\nlisten: '127.0.0.1:-1'\njetstream {{ store_dir: '{}/{node}', sync_interval: always }}\n\
+            "server_name: n{node}\nlisten: '127.0.0.1:-1'\nhttp: '127.0.0.1:-1'\n\
+             jetstream {{ store_dir: '{}/{node}', sync_interval: always }}\n\
              cluster {{ name: ebb, listen: '127.0.0.1:-1', advertise: '127.0.0.1:{}', no_advertise: true, routes: {:?} }}",
             self.folder.path().display(),
             self.nowhere.port,
@@ -68,6 +110,7 @@ impl Cluster {
     /// Starts a node again that has been killed.
     pub fn restart(&mut self, node: usize) {
         self.nodes[node] = self.run_node(node);
+        self.settle();
     }
 
     /// A client's links, and its `EBB_NATS_URL`.

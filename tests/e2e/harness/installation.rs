@@ -132,6 +132,39 @@ impl Ebb {
         self.broker = Broker::start(self.folder.path(), &self.broker.port);
     }
 
+    pub fn url(&self) -> &str {
+        &self.settings["EBB_STATE_URL"]
+    }
+
+    /// Makes a token, with the arguments of `ebb token create`.
+    pub fn token(&self, arguments: &str) -> String {
+        self.ok(&format!("token create {arguments}")).stdout.trim().to_owned()
+    }
+
+    /// `route` is a method and a path.
+    pub fn call(&self, token: &str, route: &str, body: impl ToString) -> super::Answer {
+        let headers =
+            [("authorization", &*format!("Bearer {token}")), ("content-type", "application/json")];
+        super::http(
+            &route.replacen(' ', &format!(" {}", self.url()), 1),
+            &headers[usize::from(token.is_empty())..],
+            body,
+        )
+    }
+
+    /// From now on the CLI has this token, and no way to the broker.
+    pub fn use_server(&mut self, token: &str) {
+        let url = self.url().to_owned();
+        self.set("EBB_URL", &url).set("EBB_TOKEN", token);
+    }
+
+    /// Writes a file for the services that start after it, and names it in a setting.
+    pub fn set_file(&mut self, name: &str, text: &str) {
+        let path = self.folder.path().join(name);
+        fs::write(&path, text).unwrap();
+        self.set(name, path.to_str().unwrap());
+    }
+
     pub fn put_secret(&self, name: &str, value: &str) {
         fs::write(self.folder.path().join("secrets").join(name), format!("{value}\n")).unwrap();
     }
@@ -140,6 +173,9 @@ impl Ebb {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = program("ebb");
         command.args(arguments.split(' ')).envs(&self.settings).current_dir(self.project.path());
+        if self.settings.contains_key("EBB_URL") {
+            command.env_remove("EBB_NATS_URL");
+        }
         command
     }
 

@@ -1,8 +1,12 @@
 mod broker;
+mod browser;
 mod cloud;
 mod cluster;
+mod http;
+mod image;
 mod installation;
 mod link;
+mod local;
 mod process;
 mod project;
 
@@ -13,15 +17,23 @@ use std::{
 };
 
 pub use broker::Broker;
+pub use browser::{Browser, ENTER};
 pub use cloud::Cloud;
 pub use cluster::Cluster;
+pub use http::{Answer, http};
+pub use image::Image;
 pub use installation::Ebb;
 pub use link::Link;
+pub use local::Account;
 pub use process::{Process, Ran, docker, program, run};
 pub use project::Project;
 pub use serde_json::{Value, json};
 
 pub const STEP_IMAGE: &str = "ebb-step:local";
+
+fn block_on<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
+}
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()

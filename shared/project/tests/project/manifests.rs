@@ -7,17 +7,9 @@ use protocol::request::Variables;
 use tempfile::TempDir;
 use terraform::Setting;
 
-const MODULE: &str = "variable \"v\" {}\noutput \"o\" { value = 1 }\n";
+use crate::folder;
 
-fn folder(files: &[(&str, &str)]) -> TempDir {
-    let folder = TempDir::new().unwrap();
-    for (path, text) in files {
-        let path = folder.path().join(path);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, text).unwrap();
-    }
-    folder
-}
+const MODULE: &str = "variable \"v\" {}\noutput \"o\" { value = 1 }\n";
 
 fn load(manifest: &str) -> anyhow::Result<Project> {
     Project::open(

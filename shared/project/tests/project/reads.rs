@@ -1,0 +1,125 @@
+//! Which changes to a source change a stack's hash of its files.
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use ebb_project::{Files, Project};
+use protocol::{Digest, request::Variables};
+use tempfile::TempDir;
+
+use crate::folder;
+
+/// `version` stands for the hash of the whole source, and for its commit.
+fn settings_of(folder: &TempDir, version: &str) -> ebb_project::Settings {
+    let mut project = Project::open(folder.path()).unwrap();
+    project.bind(&"pr-1".parse().unwrap(), &Variables::default()).unwrap();
+    project.survey(Digest::of(version), Some(version)).unwrap();
+    project.stacks.pop_first().unwrap().1.settings
+}
+
+fn stack(keys: &str, main: &str, more: &[(&str, &str)]) -> TempDir {
+    let manifest = format!("version: 1\nstacks: {{app: {{{keys}}}}}");
+    let main = format!("variable \"v\" {{ default = 1 }}\n{main}\n");
+    folder(
+        &[
+            &[
+                ("ebb.yaml", manifest.as_str()),
+                ("app/main.tf", &main),
+                ("m/main.tf", ""),
+                ("other/file", ""),
+            ],
+            more,
+        ]
+        .concat(),
+    )
+}
+
+fn sees_other_files(folder: &TempDir) -> bool {
+    let before = settings_of(folder, "before").files;
+    fs::write(folder.path().join("other/file"), "changed").unwrap();
+    settings_of(folder, "after").files != before
+}
+
+#[test]
+fn the_whole_source_counts_where_a_stack_may_read_what_it_does_not_name() {
+    let module = "module \"m\" { source = \"../m\" }";
+    for (keys, main, more) in [
+        ("", "locals { a = file(\"../other/file\") }", ("x", "")),
+        ("", "locals { a = \"${path.module}/..\" }", ("x", "")),
+        ("", "locals { a = file(\"${dirname(path.cwd)}/other/file\") }", ("x", "")),
+        ("", "resource \"a_b\" \"c\" { source = \"../other/file\" }", ("x", "")),
+        ("", "data \"external\" \"a\" { program = [\"make\"] }", ("x", "")),
+        ("", "module \"m\" {\n  source = \"a/b/c\"\n  version = \"1.2.3\"\n}", ("x", "")),
+        ("", module, ("m/read.tf", "locals { a = file(\"${path.module}/../other/file\") }")),
+        ("", "", ("app/a.tftpl", "${file(\"../other/file\")}")),
+        ("", "", ("app/run.sh", "cd ..; make")),
+        ("", "", ("app/terraform.tfvars", "\u{feff}v = \"../other\"\r\n")),
+        ("", "", ("app/a.tf.json", r#"{"locals": {"a": "../other"}}"#)),
+        ("variables: {v: {nested: [../other]}}", "", ("x", "")),
+        ("env: {CONFIG: ../other}", "", ("x", "")),
+        ("hooks: {after_apply: [make test]}", "", ("x", "")),
+        ("watch: ['../other/**']", "", ("x", "")),
+    ] {
+        assert!(sees_other_files(&stack(keys, main, &[more])), "{keys} {main} {more:?}");
+    }
+    for (keys, main, more) in [
+        ("", module, ("app/terragrunt.hcl", "config_path = \"../network\"")),
+        ("", "locals { a = max([1]...) }", ("app/README.md", "[up](../README.md)")),
+        ("", "locals { a = file(\"${path.module}/own\") }", ("app/own", "{1..5}")),
+        ("watch: [../m/*], hooks: {before_plan: [make]}", "", ("x", "")),
+    ] {
+        assert!(!sees_other_files(&stack(keys, main, &[more])), "{keys} {main} {more:?}");
+    }
+}
+
+#[test]
+fn a_files_name_content_and_mode_all_count() {
+    let folder = stack("", "", &[("app/script", "")]);
+    let (script, mut seen) = (folder.path().join("app/script"), Vec::new());
+    let changes: [&dyn Fn(); 4] = [
+        &|| {},
+        &|| fs::write(&script, "new").unwrap(),
+        &|| fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap(),
+        &|| fs::rename(&script, script.with_extension("sh")).unwrap(),
+    ];
+    for change in changes {
+        change();
+        let files = settings_of(&folder, "").files;
+        assert!(!seen.contains(&files));
+        seen.push(files);
+    }
+}
+
+#[test]
+fn only_a_pinned_remote_module_can_be_skipped() {
+    for (call, is_pinned) in [
+        ("source = \"a/b/c\"", false),
+        ("source = \"a/b/c\"\nversion = \"~> 1.2.3\"", false),
+        ("source = \"a/b/c\"\nversion = \"= 1.2.3\"", true),
+        ("source = \"git::https://example.com/m.git?ref=main\"", false),
+        ("source = \"git::https://example.com/m.git?ref=v1\"", false),
+        ("source = \"git::https://example.com/m.git?depth=1&ref=v1.2.3\"", true),
+        ("source = \"../${var.v}\"", false),
+    ] {
+        let inner = format!("module \"far\" {{\n{call}\n}}\n");
+        let folder =
+            stack("watch: [.]", "module \"m\" { source = \"../m\" }", &[("m/main.tf", &inner)]);
+        assert_eq!(settings_of(&folder, "").files != Files::Unknown, is_pinned, "{call}");
+    }
+}
+
+#[test]
+fn providers_are_those_that_the_modules_declare_or_imply() {
+    let main = "terraform {\n  required_providers {\n    cloud = { source = \"Acme/Cloud\", version = \">= 1\" }\n  }\n}\n\
+        resource \"cloud_thing\" \"a\" {}\nresource \"terraform_data\" \"b\" {}\nmodule \"m\" { source = \"../m\" }";
+    let wanted = |keys| {
+        settings_of(&stack(keys, main, &[("m/main.tf", "resource \"random_pet\" \"c\" {}")]), "")
+            .providers
+    };
+    let found = Vec::from_iter(
+        wanted("")
+            .into_iter()
+            .map(|one| (one.address.split_once('/').unwrap().1.to_owned(), one.constraints.len())),
+    );
+    assert_eq!(found, [("acme/cloud".into(), 1), ("hashicorp/random".into(), 0)]);
+    assert_eq!(wanted("env: {TF_CLI_CONFIG_FILE: own.tfrc}"), []);
+}
