@@ -55,7 +55,7 @@ lint: python ## Run rustfmt, clippy, shellcheck, actionlint, ruff and mypy
 	target/tools/python/bin/mypy --strict --cache-dir target/tools/mypy-cache $(python_files)
 
 up: stack-images ## Start the compose stack
-	@mkdir -p secrets
+	@mkdir -p secrets/server
 	scripts/compose.sh up --detach --wait
 	@echo "export EBB_NATS_URL=$$(scripts/compose.sh config --services | grep '^nats' | sort | \
 	    xargs -I {} scripts/compose.sh port {} 4222 | sed 's|^|nats://|' | paste -sd ,)"

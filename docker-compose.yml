@@ -6,7 +6,10 @@
 #   EBB_SERVER_PORT        7420             likewise
 #   EBB_STEP_IMAGE         ebb-step:local
 #   EBB_SLOTS              4                steps that each worker runs at once
-#   EBB_SECRETS_DIR        ./secrets        one file for each secret
+#   EBB_SECRETS_DIR        ./secrets        one file for each secret; the server sees only server/
+#   EBB_POLICY                              as workers see it, such as /run/secrets/policy.yaml
+#   EBB_FORGES                              as the server sees it, such as /run/secrets/forges.yaml
+#   EBB_PUBLIC_URL                          the server as browsers reach it
 name: ebb
 
 x-program: &program
@@ -37,6 +40,7 @@ x-worker: &worker
     EBB_STEP_IMAGE: ${EBB_STEP_IMAGE:-ebb-step:local}
     EBB_SLOTS: ${EBB_SLOTS:-4}
     EBB_SECRETS_DIR: /run/secrets
+    EBB_POLICY:
     EBB_METRICS_LISTEN: 0.0.0.0:7421
   volumes:
     - /var/run/docker.sock:/var/run/docker.sock
@@ -90,6 +94,11 @@ services:
     environment:
       EBB_NATS_URL: nats://nats:4222
       EBB_LISTEN: 0.0.0.0:7420
+      EBB_SECRETS_DIR: /run/secrets
+      EBB_FORGES:
+      EBB_PUBLIC_URL:
+    volumes:
+      - ${EBB_SECRETS_DIR:-./secrets}/server:/run/secrets:ro
     networks: [broker, steps]
     ports: ["127.0.0.1:${EBB_SERVER_PORT:-7420}:7420"]
     healthcheck:

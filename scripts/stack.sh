@@ -12,7 +12,7 @@ start_stack() {
     # The caller's own settings could point the CLI at a real installation.
     unset "${!EBB_@}"
     scratch=$(mktemp -d)
-    mkdir "$scratch/secrets"
+    mkdir -p "$scratch/secrets/server"
     export COMPOSE_PROJECT_NAME=ebb-$1-$$ COMPOSE_FILE=docker-compose.yml${overlay:+:$overlay}
     export EBB_NATS_PORT=0 EBB_SERVER_PORT=0 EBB_SECRETS_DIR=$scratch/secrets
     export EBB_STEP_IMAGE=${step_image:-ebb-step:local} EBB_SLOTS=2

@@ -18,7 +18,7 @@ fn the_cli_plans_applies_and_destroys_in_mid_apply_with_the_server_alone() {
     assert_has(ebb.exits(1, "up prod").stderr, "the token ci is not for prod");
 
     let plan = ebb.report(2, "plan pr-1 --var release=v2 --detailed-exitcode")["plan"].take();
-    assert_eq!(ebb.broker.stored("ebb.object.upload.>").len(), 2, "pr-1's source went up twice");
+    assert_eq!(ebb.broker.stored("ebb.object.upload.>").len(), 1, "the source went up again");
     let apply = format!("apply pr-1 --plan {}", plan.as_str().unwrap());
     assert_has(ebb.exits(1, &apply).stderr, "lacks the role `approve`");
     ebb.use_server(&reviewer);
@@ -118,6 +118,10 @@ fn a_token_reaches_no_further_by_a_group_a_list_or_a_sensitive_output() {
     ebb.use_server(&previews);
     assert_eq!(ebb.json("list"), json!([]));
     assert_has(ebb.exits(1, "up pr-1 --group live").stderr, "the group has an environment");
+
+    ebb.ok("destroy pr-1 --id job");
+    assert_has(ebb.exits(1, "cancel pr-1 --id job").stderr, "that of an earlier destroy");
+    assert_has(ebb.exits(1, "destroy pr-1 --id gc-expiry-1").stderr, "is ebb's own");
 
     ebb.broker.publish_with(
         "ebb.request.drift.prod",

@@ -41,6 +41,7 @@ fn one_terminal_destroys_what_another_applies_with_nothing_set_up() {
     wait_until("it to be gone", || {
         account.exits(0, "ebb local status --json").json()["running"] == false
     });
+    assert_has(account.exits(1, "CI=true ebb destroy dev").stderr, "no local stack is running");
     assert_eq!(account.exits(0, "ebb status dev --json").json()["status"], "destroyed");
     assert_ne!(pid("broker"), orphan);
     assert_has(account.exits(0, "ebb local stop").stdout, "stopped");

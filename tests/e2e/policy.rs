@@ -21,7 +21,8 @@ fn assert_refused(ebb: &Ebb, arguments: &str, why: &str) {
 fn sources_images_secrets_and_lifetimes_outside_the_policy_are_refused() {
     let ebb = under(
         "- {match: prod, sources: ['http://127.0.0.1:*/shop.git#refs/heads/main'], plan_sources: ['http://127.0.0.1:*/shop.git']}\n\
-         - {match: 'pr-*', images: ['tools/*'], secrets: ['PREVIEW_*'], default_ttl: 1h, max_ttl: 1d}",
+         - {match: 'pr-*', images: ['tools/*'], secrets: ['PREVIEW_*'], default_ttl: 1h, max_ttl: 1d}\n\
+         - {match: brief, max_timeout: 1s}",
     );
     assert_refused(&ebb, "up other", "no rule matches the name other");
     assert_refused(&ebb, "up prod", "takes no uploaded source");
@@ -50,7 +51,14 @@ fn sources_images_secrets_and_lifetimes_outside_the_policy_are_refused() {
     }
     assert_refused(&ebb, "destroy pr-1 --image other/x", "the image other/x");
     assert!(ebb.broker.stored("ebb.event.*.step-started").is_empty());
-    ebb.ok(&format!("plan prod --git http://{address}/shop.git --ref pr/42"));
+    let plan =
+        ebb.json(&format!("plan prod --git http://{address}/shop.git --ref pr/42"))["plan"].take();
+    assert_eq!(ebb.json("show prod")["source"], format!("http://{address}/shop.git#pr/42"));
+    assert_refused(
+        &ebb,
+        &format!("apply prod --plan {}", plan.as_str().unwrap()),
+        "does not take pr/42",
+    );
 
     ebb.project.manifest("stacks: {app: }");
     assert_refused(&ebb, "up pr-1 --ttl 2d", "1day at most");
@@ -61,12 +69,14 @@ fn sources_images_secrets_and_lifetimes_outside_the_policy_are_refused() {
     ebb.ok("up pr-1");
     assert_has(ebb.ok("status pr-1").stdout, "in 23h 59m");
     assert_has(ebb.exits(1, "extend pr-1 --keep").stderr, "1day at most");
+    ebb.project.manifest("timeout: 9y\nstacks: {app: {hooks: {before_init: [sleep 999]}}}");
+    assert_has(ebb.exits(1, "plan brief").stderr, "passed its timeout of 1s");
 }
 
 #[test]
 fn code_that_nobody_has_approved_gets_only_the_secrets_for_plans() {
     let ebb = under(
-        "- {match: prod, approval: manual, secrets: [KEY=key.write, ONLY], plan_secrets: [KEY=key.read]}",
+        "- {match: prod, approval: manual, default_ttl: 1d, secrets: [KEY=key.write, ONLY], plan_secrets: [KEY=key.read]}",
     );
     for (file, value) in [("key.write", "writer"), ("key.read", "reader"), ("ONLY", "only")] {
         ebb.put_secret(file, value);
@@ -84,7 +94,10 @@ fn code_that_nobody_has_approved_gets_only_the_secrets_for_plans() {
 
     // A new hook changes no resource, and would run with every secret.
     manifest("stolen");
-    assert_eq!(results(&ebb.report(3, "up prod")), "app=unchanged");
+    assert_has(ebb.exits(3, "up prod").stdout, "it changes its hooks");
+    ebb.project.manifest("ttl: 1ms\nstacks: {app: }");
+    ebb.exits(3, "up prod");
+    assert_has(ebb.ok("status prod").stdout, "in 23h 59m");
     assert_refused(&ebb, "destroy prod --source .", "approved code only");
     assert_eq!(ebb.cloud.calls("data/stolen"), 0);
 }
@@ -111,6 +124,9 @@ fn a_protected_environment_goes_only_by_an_approved_plan() {
     ebb.exits(3, "up prod --prune");
     assert_eq!(ebb.cloud.things(), ["prod/app"]);
 
+    let withdrawn = ebb.report(3, "destroy prod")["plan"].take();
+    ebb.ok("cancel prod");
+    ebb.exits(4, &format!("apply prod --plan {}", withdrawn.as_str().unwrap()));
     let plan = ebb.report(3, "destroy prod")["plan"].take();
     ebb.ok(&format!("apply prod --plan {}", plan.as_str().unwrap()));
     ebb.cloud.assert_empty();

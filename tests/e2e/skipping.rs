@@ -103,6 +103,12 @@ fn a_dependent_is_planned_only_for_a_value_that_it_reads_or_a_state_that_it_depe
     assert_eq!(planned(&ebb, "up pr-1 --var b=2"), "base follower");
     assert_eq!(ebb.steps("pr-1").iter().filter(|step| step.starts_with("reader")).count(), 1);
     assert_eq!(planned(&ebb, "up pr-1 --var b=2 --var a=2"), "base follower reader");
+
+    // The reader was planned on an output that was itself only planned.
+    ebb.project.manifest("stacks: {base: , reader: {inputs: {v: base.a}}, follower: }");
+    let plan = ebb.json("plan pr-1 --var b=2 --var a=3")["plan"].take();
+    ebb.ok(&format!("apply pr-1 --plan {}", plan.as_str().unwrap()));
+    assert_eq!(planned(&ebb, "up pr-1 --var b=2 --var a=2"), "base reader");
 }
 
 #[test]
@@ -115,13 +121,14 @@ fn a_stack_that_has_drifted_is_planned_and_a_skipped_one_runs_its_hook_in_the_ap
           provisioner "local-exec" { command = "touch made" }
         }"#;
     ebb.project.write("app/main.tf", main).manifest(
-        "stacks: {app: {hooks: {after_apply: ['mkdir once; curl -fsS $CLOUD/hook/$(ls made)']}}}",
-    );
+        "stacks: {app: {watch: [.], hooks: {after_apply: ['mkdir once; curl -fsS $CLOUD/$(cat ../test)/$(ls made)']}}}");
+    ebb.project.write("test", "old");
     ebb.cloud.put("value", "{}");
     ebb.ok("up pr-1");
     ebb.cloud.put("value", r#"{"changed": "outside"}"#);
+    ebb.project.write("test", "new");
     assert_eq!(planned(&ebb, "up pr-1"), "");
-    assert_eq!(ebb.cloud.calls("hook/made"), 2);
+    assert_eq!([ebb.cloud.calls("old/made"), ebb.cloud.calls("new/made")], [1, 1]);
     ebb.exits(2, "drift pr-1 --detailed-exitcode");
     assert_eq!(results(&ebb.json("up pr-1")), "app=applied");
 }
@@ -146,4 +153,23 @@ fn a_large_environment_takes_turns_with_a_small_one_and_checks_go_last() {
         ebb.cloud.journal("plan"),
         ["large", "large", "large", "small", "large", "large", "small"]
     );
+}
+
+#[test]
+fn a_pinned_module_that_calls_an_unpinned_one_is_never_skipped() {
+    let ebb = Ebb::start("tofu");
+    ebb.project.write("inner/main.tf", "locals {}");
+    let first = crate::git::Origin::of(&ebb.project);
+    let (_server, address) = first.serve(&[]);
+    let call = |address: &str, rest: &str| {
+        format!("module \"m\" {{ source = \"git::http://{address}/shop.git//{rest}\" }}")
+    };
+    ebb.project.write("outer/main.tf", &call(&address, "inner"));
+    let second = crate::git::Origin::of(&ebb.project);
+    let (_server, address) = second.serve(&[]);
+    ebb.project.write("loose/main.tf", &call(&address, &format!("outer?ref={}", second.commit)));
+    ebb.project.write("pinned/main.tf", &call(&address, &format!("inner?ref={}", second.commit)));
+    ebb.project.manifest("stacks: {loose: , pinned: }");
+    ebb.ok("up pr-1");
+    assert_eq!(planned(&ebb, "up pr-1"), "loose");
 }

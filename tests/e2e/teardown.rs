@@ -97,10 +97,7 @@ fn a_removed_stack_is_refused_and_with_prune_destroyed_in_order() {
     let refused = ebb.report(1, "up pr-1");
     assert_eq!(refused["result"], "refused");
     assert_has(&refused["reason"], "leaf or mid");
-    assert_eq!(
-        results(&ebb.json("up pr-1 --prune")),
-        "base=unchanged leaf=destroyed mid=destroyed"
-    );
+    assert_eq!(results(&ebb.json("up pr-1 --prune")), "base=skipped leaf=destroyed mid=destroyed");
     assert_eq!(ebb.cloud.journal("destroy"), ["pr-1/leaf", "pr-1/mid"]);
 }
 
@@ -161,7 +158,7 @@ fn prevent_destroy_names_the_resource_and_mended_code_gets_past_it() {
     ebb.ok("up pr-1");
     // It plans nothing, and must reach the snapshot all the same.
     guard("true");
-    assert_eq!(results(&ebb.json("up pr-1")), "app=unchanged base=unchanged");
+    assert_eq!(results(&ebb.json("up pr-1")), "app=unchanged base=skipped");
 
     assert_has(ebb.exits(1, "destroy pr-1").stderr, "terraform_data.guarded");
     assert_eq!(ebb.cloud.things(), ["pr-1/app", "pr-1/base"]);

@@ -54,12 +54,17 @@ impl Connection {
             Place::Broker(broker) => through_broker(broker).await,
             Place::Local => {
                 let home = Home::find()?;
-                let hint =
-                    if is_ci() { "CI is set, so none is created" } else { "`ebb up` creates one" };
-                ensure!(
-                    home.exists() || (may_create && !is_ci()),
-                    "neither EBB_URL nor EBB_NATS_URL is set, and there is no local stack\n  hint: {hint}"
-                );
+                let (is_there, lack) = match is_ci() {
+                    true => (
+                        home.running()?.is_some(),
+                        "no local stack is running\n  hint: CI is set, so none is created or started",
+                    ),
+                    false => (
+                        home.exists() || may_create,
+                        "there is no local stack\n  hint: `ebb up` creates one",
+                    ),
+                };
+                ensure!(is_there, "neither EBB_URL nor EBB_NATS_URL is set, and {lack}");
                 through_broker(&home.start().await?.broker()).await
             }
         }

@@ -2,7 +2,10 @@
 
 use axum::http::{HeaderMap, StatusCode, header};
 use project::Pattern;
-use protocol::{EnvironmentName, token::Role};
+use protocol::{
+    EnvironmentName,
+    token::{Role, Token},
+};
 use store::{Sender, Store};
 
 use crate::{Problem, Result};
@@ -24,7 +27,10 @@ impl Caller {
     pub async fn with_secret(store: &Store, secret: &str) -> Result<Self> {
         let unknown =
             || Problem::new(StatusCode::UNAUTHORIZED, "the token is wrong, revoked or expired");
-        let token = store.token_of(secret.trim()).await?.ok_or_else(unknown)?;
+        Self::with_token(store.token_of(secret.trim()).await?.ok_or_else(unknown)?)
+    }
+
+    pub fn with_token(token: Token) -> Result<Self> {
         let patterns =
             token.environments.into_iter().map(Pattern::try_from).collect::<Result<_, _>>();
         Ok(Self {

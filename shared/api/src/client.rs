@@ -112,7 +112,8 @@ impl Client {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
-        Self::read(self.call(Method::GET, path, Body::empty()).await?).await
+        let answer = async { Self::read(self.call(Method::GET, path, Body::empty()).await?).await };
+        tokio::time::timeout(SILENCE, answer).await.context("ebb-server does not answer")?
     }
 
     /// None where there is no such thing.

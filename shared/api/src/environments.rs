@@ -82,7 +82,27 @@ pub async fn diff_of(store: &Store, environment: &Environment, plan: PlanId) -> 
         stacks.insert(name.clone(), StackDiff { result, changes, note, resources, outputs });
     }
     let stale = environment.check_fresh(&plan).err().map(|refused| refused.reason);
-    Ok(PlanDiff { environment: environment.name.clone(), plan, run: saved.run, stale, stacks })
+    let (source, commit) = saved
+        .blueprint
+        .map(|blueprint| {
+            (
+                blueprint
+                    .git
+                    .map_or("upload".into(), |git| format!("{}#{}", git.url, git.reference)),
+                blueprint.commit,
+            )
+        })
+        .unzip();
+    Ok(PlanDiff {
+        environment: environment.name.clone(),
+        plan,
+        run: saved.run,
+        requested_by: saved.requested_by,
+        source,
+        commit: commit.flatten(),
+        stale,
+        stacks,
+    })
 }
 
 pub async fn history_of(store: &Store, name: &EnvironmentName) -> Result<Vec<RunHistory>> {

@@ -21,7 +21,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::StreamReader;
 use uuid::Uuid;
 
-use crate::{Call, Problem, Receipt, Result, routes::Part};
+use crate::{Call, Problem, Receipt, Result, environments::report_of, routes::Part};
 
 type Fields = BTreeMap<String, Value>;
 
@@ -76,8 +76,26 @@ impl Call {
         let is_repeat = given.is_some()
             && (store.environment(name).await?.is_some_and(|record| record.recalls(run))
                 || store.past_request(name, run).await?.is_some());
+        if is_repeat {
+            self.check_repeat(verb, &request, run).await?;
+        }
         store.submit(verb, name, &fields, &caller.sender).await?;
         Ok(Receipt { environment: name.clone(), request, run, after: events.position(), is_repeat })
+    }
+
+    /// A destroy that is taken for the up of the same id must not pass as done.
+    async fn check_repeat(&self, verb: Verb, id: &str, run: RunId) -> Result<()> {
+        let earlier = match report_of(&self.store, &self.name, run).await {
+            Err(problem) if problem.status == StatusCode::NOT_FOUND => None,
+            report => Some(report?.kind),
+        };
+        if earlier == verb.run_kind() {
+            return Ok(());
+        }
+        let earlier = earlier.map_or("cancel or extend".into(), |kind| kind.to_string());
+        Err(Problem::conflict(format!(
+            "the id {id} is that of an earlier {earlier}; give this {verb} its own"
+        )))
     }
 
     /// The newest of a group destroys the others, so joining one reaches all of them.

@@ -119,14 +119,15 @@ fn removals(all: Vec<Removal>, reason: String) -> Vec<Task> {
 
 impl Task {
     pub async fn carry_out(&self, store: &Store) -> Result<()> {
+        let sender = Sender::Proven("ebb:gc".into());
         match &self.effect {
             Effect::Remove(removal) => store.remove(removal).await?,
             Effect::Chore(environment, Chore::Forget) => store.forget(environment).await?,
             Effect::Chore(environment, Chore::Drift(request)) => {
-                store.submit(Verb::Drift, &environment.name, request, &Sender::Nobody).await?
+                store.submit(Verb::Drift, &environment.name, request, &sender).await?
             }
             Effect::Chore(environment, Chore::Destroy { request, .. }) => {
-                store.submit(Verb::Destroy, &environment.name, request, &Sender::Nobody).await?
+                store.submit(Verb::Destroy, &environment.name, request, &sender).await?
             }
         }
         Ok(())

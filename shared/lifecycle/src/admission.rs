@@ -172,7 +172,7 @@ impl Environment {
             }
             Ask::Cancel => {
                 self.lifetime.renewed_by = sequence;
-                let stopped = self.cancel();
+                let stopped = self.cancel(by.as_deref());
                 self.accept_without_run(id, run, stopped);
             }
             Ask::Extend { ttl } => {

@@ -24,8 +24,12 @@ pub struct StackAssignment {
     pub home: StackName,
     pub purpose: Purpose,
     pub code: Code,
-    /// Settings with which the stack is skipped, if it turns out to read the same values.
-    pub skip_if_like: Option<Object>,
+    /// The settings of its snapshot.
+    pub applied: Option<Object>,
+    /// Whether it is skipped, if it turns out to read the same values as those.
+    pub may_skip: bool,
+    /// A source to lay over the working directory of a skipped stack, so that its hooks are current.
+    pub overlay: Option<Object>,
     /// Whether the step comes before any approval, and so may get only the secrets for plans.
     pub is_planning: bool,
     pub workspace: Object,
@@ -141,7 +145,11 @@ impl Environment {
             home: self.home(name, outline).clone(),
             purpose,
             code,
-            skip_if_like: snapshot.filter(|_| may_skip).map(|snapshot| snapshot.settings.clone()),
+            applied: snapshot.map(|snapshot| snapshot.settings.clone()),
+            may_skip,
+            overlay: source
+                .filter(|_| self.starts_from_footing(work, name))
+                .map(|source| source.source.clone()),
             is_planning: leg.role() == Role::Planner,
             workspace: work.workspace.as_ref().or(first_workspace)?.clone(),
             commit: source.map_or_else(|| snapshot?.commit.clone(), |source| source.commit.clone()),

@@ -14,6 +14,8 @@ pub struct Blueprint {
     pub source: Object,
     /// Each stack's settings and values.
     pub settings: Object,
+    /// None for an upload.
+    pub git: Option<GitRef>,
     pub commit: Option<String>,
     pub ttl: Option<Period>,
     pub drift: Option<Period>,
@@ -22,6 +24,13 @@ pub struct Blueprint {
     pub stacks: BTreeMap<StackName, Outline>,
     /// What a plan would now give as each stack's fingerprint, for those that could be skipped.
     pub fingerprints: BTreeMap<StackName, Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GitRef {
+    /// Without credentials.
+    pub url: String,
+    pub reference: String,
 }
 
 /// The parts of a stack's settings that decide which steps run, and when.

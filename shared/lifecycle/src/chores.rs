@@ -72,7 +72,10 @@ impl Environment {
             let why = format!("{newest} is newer in its group");
             return self.destroy_chore(Cause::Group, why, DestroyOptions::default());
         }
-        if self.runs.iter().any(|run| run.job != Job::Check) {
+        // Whoever may only plan must not be able to keep an environment past the operator's limit.
+        let holds_off =
+            |job: &Job| *job != Job::Check && !(job.is_read_only() && self.rules.max_ttl.is_some());
+        if self.runs.iter().any(|run| holds_off(&run.job)) {
             return None;
         }
         if let Some(expiry) = self.expires_at().filter(|expiry| now >= *expiry) {

@@ -37,7 +37,7 @@ mod teardown;
 mod view;
 
 pub use assignment::{Assignment, Code, Details, Purpose, StackAssignment, Upstream};
-pub use blueprint::{Approval, Blueprint, Converge, HookOutline, HookPoint, Outline, When};
+pub use blueprint::{Approval, Blueprint, Converge, GitRef, HookOutline, HookPoint, Outline, When};
 pub use chores::{Chore, Collection, Groups};
 pub use environment::Environment;
 pub use input::{Ask, Input, Outcome, Refused, Request, Source, StepResult};

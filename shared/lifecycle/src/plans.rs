@@ -18,6 +18,8 @@ use crate::{
 
 /// Tickets that a record keeps. Stale ones stay for a while so that a refusal can say why.
 const TICKETS: usize = 200;
+/// The change key of a destroy that awaits approval, so that other plans leave it standing.
+const HELD_DESTROY: &str = "ebb:destroy";
 
 /// What a plan step found for one stack.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -114,6 +116,7 @@ impl Environment {
         };
         let change = match &run.job {
             Job::Plan { change, .. } => change.clone(),
+            Job::HeldDestroy => Some(HELD_DESTROY.to_owned()),
             _ => None,
         };
         let plan = saved.id();
@@ -204,6 +207,10 @@ impl Environment {
     /// A run that has not started will see the change, and the run that makes it has.
     pub(crate) fn outdate_by_change(&mut self, why: &str) {
         self.outdate(|_| true, |run| run.job.is_read_only() && run.phase == Phase::Working, why);
+    }
+
+    pub(crate) fn withdraw_held_destroys(&mut self, why: &str) {
+        self.outdate(|ticket| ticket.change.as_deref() == Some(HELD_DESTROY), |_| false, why);
     }
 
     pub(crate) fn outdate_plans_for(&mut self, key: Option<&str>) {

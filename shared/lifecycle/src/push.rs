@@ -7,7 +7,8 @@ use protocol::{RunId, report::Refusal};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Blueprint, Environment, Message, Refused, Settings, Stack,
+    Approval, Blueprint, Environment, Message, Refused, Settings, Stack,
+    lifetime::Age,
     run::{Ending, Job, Phase, Run},
 };
 
@@ -75,7 +76,13 @@ impl Environment {
         self.with_run(id, |environment, run| {
             let Some(Intent { settings, rank }) = run.intent.take() else { return };
             environment.lifetime.take_settings(settings, environment.now());
-            environment.lifetime.take_manifest_ttl(ttl.or(environment.rules.default_ttl));
+            let (ttl, lifetime) =
+                (ttl.or(environment.rules.default_ttl), &mut environment.lifetime);
+            // A shorter life is a destroy, so where policy wants approvals it comes with one.
+            let awaits_approval = environment.rules.gate() != Approval::Auto
+                && lifetime.age != Age::Fresh
+                && ttl < lifetime.own_ttl();
+            lifetime.take_manifest_ttl(ttl.filter(|_| !awaits_approval));
             environment.lifetime.rank = rank;
         });
         self.retry = None;

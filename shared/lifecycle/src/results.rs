@@ -157,7 +157,8 @@ impl Environment {
         work.note = result.note.clone().or(work.note.take());
         work.workspace = result.workspace.clone().or(work.workspace.take());
         let follows_snapshot = action == Action::Apply
-            || matches!(work.stage, Stage::Running { leg: Leg::Finishing, .. });
+            || (!work.is_skipped
+                && matches!(work.stage, Stage::Running { leg: Leg::Finishing, .. }));
 
         let Some(stack) = self.stacks.get_mut(name) else { return };
         if let (true, Some(snapshot), Some(workspace)) =

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Environment, Object, UpOptions,
-    run::{Job, Leg, Run},
+    run::{Job, Leg, Run, Work},
 };
 
 /// What a stack stood on when its deploy last went through.
@@ -27,7 +27,8 @@ pub struct Footing {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct UpstreamDigests {
     states: Digest,
-    outputs: Digest,
+    /// None where they are those of a plan, and not the stored ones.
+    outputs: Option<Digest>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,7 +53,8 @@ impl Environment {
                 states.extend(hash(stack.state.as_ref().map(|state| &state.file)));
             }
         }
-        Some(UpstreamDigests { states: Digest::of(states), outputs: Digest::of(outputs) })
+        let outputs = (!self.has_parked_upstream(run, name)).then(|| Digest::of(outputs));
+        Some(UpstreamDigests { states: Digest::of(states), outputs })
     }
 
     pub(crate) fn likeness(&self, run: &Run, name: &StackName) -> Likeness {
@@ -86,6 +88,11 @@ impl Environment {
         run.work(name).is_skipped = true;
         self.drift = run.blueprint().and_then(|blueprint| blueprint.drift);
         self.begin(run, name, Leg::Finishing);
+    }
+
+    pub(crate) fn starts_from_footing(&self, work: &Work, name: &StackName) -> bool {
+        let footing = self.stacks.get(name).and_then(|stack| stack.footing.as_ref());
+        work.is_skipped && work.workspace.as_ref() == footing.map(|footing| &footing.workspace)
     }
 
     /// The stack is applied and, where that is required, has converged.

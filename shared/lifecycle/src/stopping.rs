@@ -12,17 +12,22 @@ use crate::{
 
 impl Environment {
     /// Stops the runs that change the environment or, if there is none, those that read it.
-    pub(crate) fn cancel(&mut self) -> Option<RunId> {
+    pub(crate) fn cancel(&mut self, by: Option<&str>) -> Option<RunId> {
+        let why = format!(
+            "a cancel was accepted{}",
+            by.map(|by| format!(" from {by}")).unwrap_or_default()
+        );
         let requested = self.runs.iter().rfind(|run| run.job != Job::Check);
         let stopped = self.owner().or(requested).map(|run| run.id);
         let spares_readers = self.is_being_changed();
         self.stop_runs(
             |run| !(spares_readers && run.job.is_read_only()),
-            &Ending::Cancelled("a cancel was accepted".into()),
+            &Ending::Cancelled(why.clone()),
         );
         self.retry = None;
+        self.withdraw_held_destroys(&why);
         if self.settled == Status::AwaitingApproval {
-            self.outdate_plans("a cancel was accepted");
+            self.outdate_plans(&why);
             self.settled = Status::Cancelled;
         }
         stopped

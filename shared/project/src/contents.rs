@@ -30,6 +30,8 @@ pub struct Contents<'a> {
     pub entries: BTreeMap<PathBuf, Entry>,
     /// The stacks' root modules and every local module that they call, by folder.
     pub modules: BTreeMap<(PathBuf, String), Module>,
+    /// It looks at a bundle, so taking more costs no upload.
+    is_survey: bool,
     walked: BTreeSet<PathBuf>,
     size: Size,
 }
@@ -67,6 +69,7 @@ impl<'a> Contents<'a> {
             boundary: &project.boundary,
             entries: BTreeMap::new(),
             modules: BTreeMap::new(),
+            is_survey: false,
             walked: BTreeSet::new(),
             size: Size::default(),
         }
@@ -87,7 +90,7 @@ impl<'a> Contents<'a> {
 
     /// What one stack names: its folder, local modules, links, variable files and `watch`.
     pub fn of_stack(project: &'a Project, stack: &Stack) -> Result<Self> {
-        let mut contents = Self::new(project);
+        let mut contents = Self { is_survey: true, ..Self::new(project) };
         contents.take_stack(project, stack).map(|()| contents)
     }
 
@@ -199,7 +202,8 @@ impl<'a> Contents<'a> {
         for entry in walk {
             let entry = entry.context("cannot read the source")?;
             let (path, metadata) = (entry.path().to_owned(), entry.metadata()?);
-            if !is_wanted(&path) {
+            // A pattern can match below a linked folder, whose own name it does not match.
+            if !is_wanted(&path) && !(self.is_survey && metadata.is_symlink() && path.is_dir()) {
                 continue;
             }
             if metadata.is_dir() {

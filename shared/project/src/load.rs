@@ -37,6 +37,14 @@ impl Project {
         Self::load(folder, Boundary::enclosing(folder)?)
     }
 
+    /// What is allowed, and is seldom meant.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.stacks.iter().filter_map(|(name, stack)| {
+            let (own, locked) = (stack.settings.engine, locked_engine(&stack.folder, &self.boundary)?);
+            (own != locked).then(|| format!("the lock file of {name} is {locked}'s, and {own} ignores its hashes; set `engine: {locked}` in ebb.yaml"))
+        })
+    }
+
     pub fn load(folder: &Path, boundary: Boundary) -> Result<Self> {
         let folder = boundary.resolve(folder)?;
         ensure!(
@@ -67,6 +75,10 @@ impl Project {
         let Manifest { ttl, drift, approval, .. } = manifest;
         Ok(Self { folder, boundary, ttl, drift, approval: approval.unwrap_or_default(), stacks })
     }
+}
+
+pub(crate) fn locked_engine(folder: &Path, boundary: &Boundary) -> Option<Engine> {
+    Engine::of_lock(&boundary.read(&folder.join(terraform::providers::LOCK_FILE)).ok()?)
 }
 
 fn read_manifest(folder: &Path, boundary: &Boundary) -> Result<File> {

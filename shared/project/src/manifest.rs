@@ -137,7 +137,9 @@ enum HookForms {
 pub struct HookSettings {
     /// Run by `sh -e` in the stack's folder.
     pub run: String,
+    /// By default, the stack's.
     pub image: Option<String>,
+    /// By default, the stack's.
     pub timeout: Option<Period>,
     /// `changed` runs an `after_apply` hook only after an apply that changed something.
     #[schemars(with = "Option<String>", extend("enum" = ["always", "changed"]))]

@@ -65,6 +65,7 @@ pub struct Rule {
     approval: Approval,
     default_ttl: Option<Period>,
     max_ttl: Option<Period>,
+    max_timeout: Option<Period>,
     #[serde(default)]
     protect: bool,
 }
@@ -173,6 +174,11 @@ impl Rule {
     pub fn rules(&self) -> Rules {
         let Self { approval, default_ttl, max_ttl, protect, .. } = *self;
         Rules { approval, default_ttl, max_ttl, protect }
+    }
+
+    /// Nothing expires while a step runs, so none may run for longer than a life may last.
+    pub fn max_timeout(&self) -> Option<Period> {
+        self.max_timeout.or(self.max_ttl)
     }
 
     pub fn check_source(&self, source: Provenance<'_>, is_plan: bool) -> Result<(), Refused> {

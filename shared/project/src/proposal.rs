@@ -11,7 +11,7 @@ use protocol::{StackName, Value, limits};
 use serde::Serialize;
 use terraform::{Engine, Module};
 
-use crate::{Boundary, dependency_order};
+use crate::{Boundary, dependency_order, load::locked_engine};
 
 #[derive(Serialize)]
 pub struct Proposal {
@@ -21,6 +21,8 @@ pub struct Proposal {
 #[derive(Default, Serialize)]
 pub struct ProposedStack {
     pub path: String,
+    /// The one that its lock file is for, where that is not the default.
+    pub engine: Option<Engine>,
     pub inputs: BTreeMap<String, String>,
     /// The required variables that nothing sets, each with a hint.
     pub unmatched: BTreeMap<String, String>,
@@ -35,6 +37,8 @@ fn root_modules(top: &Path, boundary: &Boundary) -> Result<BTreeMap<PathBuf, Mod
     for entry in walk
         .standard_filters(false)
         .hidden(true)
+        .git_ignore(true)
+        .require_git(false)
         .add_custom_ignore_filename(".terraformignore")
         .build()
     {
@@ -104,23 +108,35 @@ impl Proposal {
             let name = name_of(path, &paths, &modules);
             let backend = module.backend.as_ref().map(|backend| backend.kind.clone());
             let path = if path.is_empty() { ".".into() } else { path.clone() };
-            stacks
-                .insert(name.clone(), ProposedStack { path, backend, ..ProposedStack::default() });
+            let engine = locked_engine(&top.join(&path), &boundary)
+                .filter(|engine| *engine != Engine::default());
+            stacks.insert(
+                name.clone(),
+                ProposedStack { path, engine, backend, ..ProposedStack::default() },
+            );
             modules.insert(name, module);
         }
         let mut wiring = Wiring {
             upstream: modules.keys().map(|name| (name, BTreeSet::new())).collect(),
             modules: &modules,
         };
-        for (name, stack) in &mut stacks {
-            for variable in modules[name].variables.keys() {
-                let is_set = is_in_own_files(&top.join(&stack.path), variable, &boundary);
-                match wiring.input_for(name, variable) {
-                    Ok(input) if !is_set => drop(stack.inputs.insert(variable.clone(), input)),
-                    Err(hint) if !is_set && !modules[name].optional.contains(variable) => {
-                        drop(stack.unmatched.insert(variable.clone(), hint))
+        // Required ones first, so that no optional one is in their way.
+        for is_required in [true, false] {
+            for (name, stack) in &mut stacks {
+                let (module, folder) = (&modules[name], top.join(&stack.path));
+                let open = module
+                    .variables
+                    .keys()
+                    .filter(|variable| module.optional.contains(*variable) != is_required);
+                for variable in
+                    open.filter(|variable| !is_in_own_files(&folder, variable, &boundary))
+                {
+                    match wiring.input_for(name, variable, is_required) {
+                        Ok(input) => drop(stack.inputs.insert(variable.clone(), input)),
+                        Err(hint) => {
+                            stack.unmatched.extend(is_required.then(|| (variable.clone(), hint)))
+                        }
                     }
-                    _ => {}
                 }
             }
         }
@@ -129,8 +145,9 @@ impl Proposal {
 
     pub fn manifest(&self) -> String {
         let mut text = "version: 1\n\nstacks:\n".to_owned();
-        for (name, ProposedStack { path, inputs, unmatched, backend }) in &self.stacks {
+        for (name, ProposedStack { path, engine, inputs, unmatched, backend }) in &self.stacks {
             text += &format!("  {}:\n    path: {}\n", scalar(name.as_str()), scalar(path));
+            text.extend(engine.map(|engine| format!("    engine: {engine}\n")));
             if backend.is_some() {
                 text += "    # It declares a backend. Choose `state: own` to keep that, or `state: managed`.\n";
             }
@@ -168,21 +185,23 @@ struct Wiring<'a> {
 
 impl Wiring<'_> {
     /// The input, or why there is none.
-    fn input_for(&mut self, name: &StackName, variable: &str) -> Result<String, String> {
+    fn input_for(
+        &mut self,
+        name: &StackName,
+        variable: &str,
+        is_required: bool,
+    ) -> Result<String, String> {
         let others = self.modules.iter().filter(|(other, _)| *other != name);
         let mut givers: Vec<_> =
             others.clone().filter(|(_, module)| module.outputs.contains(variable)).collect();
         // One that also takes the value only passes it on.
-        if givers.len() > 1
-            && givers.iter().any(|(_, module)| !module.variables.contains_key(variable))
+        if !is_required || givers.iter().any(|(_, module)| !module.variables.contains_key(variable))
         {
             givers.retain(|(_, module)| !module.variables.contains_key(variable));
         }
         let inputs = Vec::from_iter(givers.iter().map(|(other, _)| format!("{other}.{variable}")));
         match givers[..] {
-            [] if variable == "environment" && !self.modules[name].optional.contains(variable) => {
-                Ok("ebb.environment".into())
-            }
+            [] if variable == "environment" && is_required => Ok("ebb.environment".into()),
             [] => {
                 let mut outputs = others.flat_map(|(other, module)| {
                     module.outputs.iter().map(move |output| (other, output))

@@ -38,10 +38,15 @@ pub(crate) fn leads_out(text: &str) -> bool {
     text.contains("/ebb/") || text.match_indices("..").any(|(at, _)| is_word(at))
 }
 
+fn is_suspect(text: &str) -> bool {
+    leads_out(text) || OPAQUE_WORDS.iter().any(|word| text.contains(word))
+}
+
 /// What a look at one file has shown.
 struct Reading {
     hash: Digest,
     is_program: bool,
+    is_module_file: bool,
     /// The lines that may lead to other files.
     suspect_lines: Vec<String>,
     runs_program: bool,
@@ -59,13 +64,21 @@ impl Reading {
         } else {
             Vec::new()
         };
-        let text = String::from_utf8_lossy(&bytes);
-        let is_suspect =
-            |line: &&str| leads_out(line) || OPAQUE_WORDS.iter().any(|word| line.contains(word));
+        // An archive or a picture has `..` in it by chance.
+        let text =
+            String::from_utf8_lossy(if bytes.contains(&0) && !is_code { &[] } else { &bytes });
+        let is_comment = |line: &str| {
+            is_code && (line.trim_start().starts_with("# ") || line.trim_start().starts_with("// "))
+        };
         Ok(Self {
             hash: bundle::hash_file(path)?,
+            is_module_file: name.ends_with(".tf") || name.ends_with(".tofu"),
             is_program: metadata.permissions().mode() & 0o100 != 0,
-            suspect_lines: text.lines().filter(is_suspect).map(str::to_owned).collect(),
+            suspect_lines: text
+                .lines()
+                .filter(|line| is_suspect(line) && !is_comment(line))
+                .map(str::to_owned)
+                .collect(),
             runs_program: is_code && text.contains("\"external\""),
             names_commit: text.contains("EBB_COMMIT"),
         })
@@ -77,9 +90,13 @@ fn is_module_call(line: &str, contents: &Contents<'_>) -> bool {
     let line: String = line.split_whitespace().collect();
     let mut sources = contents.modules.values().flat_map(|module| &module.local_modules);
     sources.any(|source| {
-        let rest = line.replacen(&format!("source=\"{source}\""), "", 1);
-        !leads_out(&rest) && !OPAQUE_WORDS.iter().any(|word| rest.contains(word))
+        line.split_once(&format!("source=\"{source}\""))
+            .is_some_and(|(before, after)| !is_suspect(before) && !is_suspect(after))
     })
+}
+
+fn is_linked(path: &Path, contents: &Contents<'_>) -> bool {
+    contents.entries.values().any(|entry| matches!(entry, Entry::Link(target) if target == path))
 }
 
 struct Survey<'a> {
@@ -118,8 +135,19 @@ impl Survey<'_> {
                         btree_map::Entry::Occupied(known) => known.into_mut(),
                         btree_map::Entry::Vacant(new) => new.insert(Reading::of(path)?),
                     };
+                    // Such as a module's own examples, which nothing here calls.
+                    let is_unused = reading.is_module_file
+                        && !contents
+                            .modules
+                            .keys()
+                            .any(|(folder, _)| Some(&**folder) == path.parent())
+                        && !is_linked(path, contents);
                     is_opaque = is_opaque
-                        || reading.suspect_lines.iter().any(|line| !is_module_call(line, contents));
+                        || !is_unused
+                            && reading
+                                .suspect_lines
+                                .iter()
+                                .any(|line| !is_module_call(line, contents));
                     runs_program |= reading.runs_program;
                     names_commit |= reading.names_commit;
                     format!("{} {}", reading.hash, reading.is_program)
@@ -176,11 +204,10 @@ impl Project {
             found.push((
                 survey.files(stack, &contents, remote)?,
                 survey.providers(stack, &contents),
-                remote != Remote::None,
             ));
         }
         for (Stack { settings, .. }, found) in self.stacks.values_mut().zip(found) {
-            (settings.files, settings.providers, settings.has_remote_modules) = found;
+            (settings.files, settings.providers) = found;
         }
         Ok(())
     }

@@ -36,7 +36,7 @@ pub struct Settings {
     pub files: Files,
     /// What to take from the provider cache. A plan fixes their versions.
     pub providers: Vec<Wanted>,
-    pub has_remote_modules: bool,
+
     /// None until it is planned.
     pub planned: Option<Planned>,
 }
@@ -71,6 +71,25 @@ impl Settings {
     pub fn images(&self) -> BTreeSet<String> {
         let of_hooks = self.hooks.iter().filter_map(|hook| hook.image.clone());
         of_hooks.chain([self.image.clone().unwrap_or_default()]).collect()
+    }
+
+    /// The parts that differ from those applied, and that no diff of resources would show.
+    pub fn news_since(&self, applied: Option<&Self>) -> Vec<String> {
+        let differs =
+            |part: fn(&Self) -> Vec<String>| part(self) != applied.map(part).unwrap_or_default();
+        let parts = [
+            ("hooks", differs(|one| one.hooks.iter().map(|hook| format!("{hook:?}")).collect())),
+            ("secrets", differs(|one| one.secrets.iter().cloned().collect())),
+            ("image", differs(|one| one.image.iter().cloned().collect())),
+            ("env", applied.is_some_and(|applied| applied.env != self.env)),
+            // Its hooks may run any of them.
+            (
+                "files",
+                applied.is_some_and(|applied| applied.files != self.files)
+                    && !self.hooks.is_empty(),
+            ),
+        ];
+        parts.into_iter().filter(|(_, differs)| *differs).map(|(part, _)| part.to_owned()).collect()
     }
 
     /// All that decides what a plan finds, less the values that come from upstream. None where the

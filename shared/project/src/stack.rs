@@ -108,7 +108,7 @@ impl Reader<'_> {
                 pinned: BTreeMap::new(),
                 files: Files::Unknown,
                 providers: Vec::new(),
-                has_remote_modules: false,
+
                 planned: None,
             },
             watch: entry

@@ -19,6 +19,12 @@ pub struct PlanDiff {
     pub plan: PlanId,
     /// The run that made it.
     pub run: RunId,
+    /// Who asked for that run.
+    pub requested_by: Option<String>,
+    /// `upload`, or a repository as `URL#REF`. None for a plan to destroy the environment.
+    pub source: Option<String>,
+    /// For an upload, it is the sender's word.
+    pub commit: Option<String>,
     /// Why it can no longer be applied.
     pub stale: Option<String>,
     pub stacks: BTreeMap<StackName, StackDiff>,

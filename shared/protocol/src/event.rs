@@ -24,6 +24,7 @@ words!(EventType {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Event {
+    /// `1.0`.
     pub specversion: String,
     /// The same on a message that is delivered twice.
     pub id: String,
@@ -34,7 +35,9 @@ pub struct Event {
     pub event_type: String,
     /// The environment.
     pub subject: String,
+    /// When it was decided.
     pub time: Timestamp,
+    /// `application/json`.
     pub datacontenttype: String,
     pub data: EventData,
 }
@@ -46,31 +49,39 @@ pub struct Event {
 pub struct EventData {
     /// The sender's `id`.
     pub request: Option<String>,
+    /// Null until the request has a run.
     pub run: Option<RunId>,
     /// Why a request was rejected, or a step failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// The kind of reason, in `rejected`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refusal: Option<Refusal>,
+    /// Absent for a source fetch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stack: Option<StackName>,
+    /// `plan`, `apply`, `destroy`, a hook's name, `init`, `import` or `fetch`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<String>,
     /// Tells apart the steps of an environment.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step_id: Option<u64>,
+    /// How often the step has been claimed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempt: Option<u32>,
+    /// The worker that holds the step.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worker: Option<String>,
     /// How a step ended: `succeeded`, `failed`, `cancelled` or `lost`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<String>,
+    /// The id to apply, in `awaiting-approval`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan: Option<PlanId>,
     /// What is unconverged or drifted. `ebb status` has all of it if this had to be cut.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub resources: Vec<Finding>,
+    /// The run's, in `finished` and `rejected`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub report: Option<Report>,
 }

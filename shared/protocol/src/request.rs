@@ -112,17 +112,23 @@ pub struct Up {
 #[serde(default, deny_unknown_fields)]
 #[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Plan {
+    /// The sender's name for this request.
     pub id: Option<String>,
     /// Required, unless `destroy` is set.
     pub source: Option<Source>,
+    /// As in an up.
     pub variables: BTreeMap<String, Value>,
+    /// As in an up.
     pub var: BTreeMap<String, String>,
+    /// As in an up.
     pub var_file: Vec<VarFile>,
+    /// As in an up.
     pub uploaded_variables: Option<Upload>,
     /// A newer plan with the same key makes this one stale.
     pub change: Option<String>,
     /// Plan the environment's destruction, from its snapshots.
     pub destroy: bool,
+    /// As in an up.
     pub adopt: bool,
 }
 
@@ -132,7 +138,9 @@ pub struct Plan {
 #[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Apply {
     #[serde(default)]
+    /// The sender's name for this request.
     pub id: Option<String>,
+    /// The id that a plan's report gave.
     pub plan: PlanId,
 }
 
@@ -147,6 +155,7 @@ impl Apply {
 #[serde(default, deny_unknown_fields)]
 #[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Cancel {
+    /// The sender's name for this request.
     pub id: Option<String>,
 }
 
@@ -155,6 +164,7 @@ pub struct Cancel {
 #[serde(default, deny_unknown_fields)]
 #[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Drift {
+    /// The sender's name for this request.
     pub id: Option<String>,
     /// Set by gc.
     pub cause: Cause,
@@ -165,8 +175,11 @@ pub struct Drift {
 #[serde(default, deny_unknown_fields)]
 #[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Extend {
+    /// The sender's name for this request.
     pub id: Option<String>,
+    /// How long it lives from now.
     pub ttl: Option<Period>,
+    /// Never expire it.
     pub keep: bool,
 }
 
@@ -175,6 +188,7 @@ pub struct Extend {
 #[serde(default, deny_unknown_fields)]
 #[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Recover {
+    /// The sender's name for this request.
     pub id: Option<String>,
     /// Addresses that a person has dealt with, each alone or as `STACK:ADDRESS`.
     pub forget: Vec<String>,
@@ -185,7 +199,9 @@ pub struct Recover {
 #[serde(default, deny_unknown_fields)]
 #[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Destroy {
+    /// The sender's name for this request.
     pub id: Option<String>,
+    /// As in an up. Ups with this order or an earlier one are refused from now on.
     pub order: Option<u64>,
     /// Mended code to destroy with. The values still come from the snapshots.
     pub source: Option<Source>,
@@ -284,7 +300,10 @@ pub struct VarFile {
 #[serde(default, deny_unknown_fields)]
 #[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct Variables {
+    /// As in an up.
     pub variables: BTreeMap<String, Value>,
+    /// As in an up.
     pub var: BTreeMap<String, String>,
+    /// As in an up.
     pub var_file: Vec<VarFile>,
 }

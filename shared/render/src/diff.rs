@@ -167,6 +167,9 @@ mod tests {
             environment: "pr-1".parse().unwrap(),
             plan: "0".repeat(20).parse().unwrap(),
             run: RunId(Default::default()),
+            requested_by: None,
+            source: None,
+            commit: None,
             stale: None,
             stacks,
         }

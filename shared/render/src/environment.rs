@@ -123,13 +123,9 @@ pub fn findings(status: &EnvironmentStatus) -> Vec<String> {
 
 pub fn outputs(stacks: &BTreeMap<StackName, OutputMap>, width: usize) -> String {
     let line = |stack: &StackName, name: &String, output: &terraform::Output| {
-        let value = output.value.as_ref().map_or(Mask::HIDDEN, |value| value.json());
-        let cut = value.floor_char_boundary(width);
-        format!(
-            "{stack}.{name} = {}{}\n",
-            &value[..cut],
-            if cut < value.len() { "..." } else { "" }
-        )
+        let shown =
+            output.value.as_ref().map_or(Mask::HIDDEN.into(), |value| crate::value(value, width));
+        format!("{stack}.{name} = {shown}\n")
     };
     stacks
         .iter()

@@ -45,3 +45,25 @@ pub fn count(number: impl Into<u64>, noun: &str) -> String {
         number => format!("{number} {noun}s"),
     }
 }
+
+/// A value's JSON, cut to `width` bytes. An engine writes `<`, `>` and `&` as escapes.
+pub fn value(value: &protocol::Value, width: usize) -> String {
+    let escapes = [("\\u003c", "<"), ("\\u003e", ">"), ("\\u0026", "&")];
+    let plain = |part: &str| {
+        escapes
+            .iter()
+            .fold(part.to_owned(), |part, (escape, character)| part.replace(escape, character))
+    };
+    let json = Vec::from_iter(value.json().split("\\\\").map(plain)).join("\\\\");
+    let cut = json.floor_char_boundary(width);
+    format!("{}{}", &json[..cut], if cut < json.len() { "..." } else { "" })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_escaped_ampersand_is_shown_as_one_and_an_escaped_backslash_is_kept() {
+        let value = r#"["a\u0026b", "\\u0026"]"#.parse().unwrap();
+        assert_eq!(super::value(&value, 99), r#"["a&b","\\u0026"]"#);
+    }
+}

@@ -20,6 +20,9 @@ use crate::{Container, Error, Result};
 /// The working directory as a tar archive, both in `/ebb/in` and in `/ebb/out`.
 pub const WORKSPACE: &str = "workspace.tar";
 
+/// An archive in `/ebb/in` that is unpacked over it.
+pub const OVERLAY: &str = "overlay.tar";
+
 /// The files of `/ebb/in`, gathered on the worker's disk.
 pub struct Inputs {
     folder: TempDir,
@@ -131,16 +134,22 @@ impl Results {
         self.file("saved").and(self.file(WORKSPACE))
     }
 
-    /// A small text file of the saved working directory.
-    pub fn workspace_file(&self, path: &Path) -> Result<Option<String>> {
-        let Some(workspace) = self.workspace() else { return Ok(None) };
+    /// Some text files of the saved working directory, each up to 1 MiB.
+    pub fn workspace_files(
+        &self,
+        is_wanted: impl Fn(&Path) -> bool,
+    ) -> Result<BTreeMap<PathBuf, String>> {
+        let (Some(workspace), mut files) = (self.workspace(), BTreeMap::new()) else {
+            return Ok(BTreeMap::new());
+        };
         for entry in Archive::new(File::open(workspace)?).entries_with_seek()? {
             let entry = entry?;
-            if entry.path()? == path {
-                return Ok(Some(io::read_to_string(entry.take(1 << 20)).unwrap_or_default()));
+            let path = entry.path()?.into_owned();
+            if is_wanted(&path) {
+                files.insert(path, io::read_to_string(entry.take(1 << 20)).unwrap_or_default());
             }
         }
-        Ok(None)
+        Ok(files)
     }
 
     /// Takes plain files by their last name alone: a link could lead to the worker's own files.

@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, HashMap};
 use bollard::{Docker, errors::Error as DockerError, query_parameters::ListContainersOptions};
 pub use cache::{Cache, CacheMount};
 pub use container::{Container, Exit, Spec, State};
-pub use files::{Inputs, Results, WORKSPACE};
+pub use files::{Inputs, OVERLAY, Results, WORKSPACE};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

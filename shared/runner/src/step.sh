@@ -34,8 +34,8 @@ save_workspace() {
   tar -cf /ebb/out/workspace.tar "$@" -C /ebb source && : >/ebb/out/saved
 }
 
-if [ -e /ebb/in/workspace.tar ]; then
-  tar -xof /ebb/in/workspace.tar -C /ebb || exit 1
-fi
+for _archive in /ebb/in/workspace.tar /ebb/in/overlay.tar; do
+  [ ! -e "$_archive" ] || tar -xof "$_archive" -C /ebb || exit 1
+done
 # shellcheck source=/dev/null
 . /ebb/in/script.sh

@@ -23,6 +23,13 @@ pub struct StoredRequest {
     pub by: Option<String>,
 }
 
+impl StoredRequest {
+    /// Whether gc or a webhook sent it. No token's name has a colon.
+    pub fn is_from_ebb(&self) -> bool {
+        self.by.as_ref().is_some_and(|by| by.contains(':') && !by.ends_with(UNVERIFIED))
+    }
+}
+
 /// Who sends a request.
 #[derive(Clone, Debug)]
 pub enum Sender {
@@ -33,6 +40,7 @@ pub enum Sender {
     Proven(String),
 }
 
+const UNVERIFIED: &str = " (unverified)";
 const BY: &str = "Ebb-By";
 const SIGNATURE: &str = "Ebb-By-Signature";
 
@@ -79,7 +87,7 @@ impl Store {
             }
             None => false,
         };
-        Ok(Some(if is_proven { name } else { format!("{name} (unverified)") }))
+        Ok(Some(if is_proven { name } else { name + UNVERIFIED }))
     }
 
     pub async fn next_request(

@@ -24,6 +24,11 @@ fn name_in(secret: &str) -> Option<TokenName> {
     secret.strip_prefix(PREFIX)?.rsplit_once('_')?.0.parse().ok()
 }
 
+/// A later token of the same name is another token.
+fn session_claim(token: &Token, end: u64) -> String {
+    format!("{} {} {end}", token.name, token.created_at.since(Timestamp::EPOCH).as_nanos())
+}
+
 impl Store {
     /// Gives its secret, or None if the name is taken.
     pub async fn add_token(&self, token: Token) -> Result<Option<String>> {
@@ -41,14 +46,40 @@ impl Store {
         Ok(found.is_some_and(|(found, _)| found.sha256 == stored.sha256).then_some(secret))
     }
 
+    async fn live_token(&self, name: Option<TokenName>) -> Result<Option<Stored>> {
+        let Some(name) = name else { return Ok(None) };
+        let stored = self.read_value::<Stored>(&subject(name)).await?.map(|(stored, _)| stored);
+        Ok(stored.filter(|stored| stored.token.expires_at.is_none_or(|end| Timestamp::now() < end)))
+    }
+
     /// None for a secret that is wrong, revoked or expired.
     pub async fn token_of(&self, secret: &str) -> Result<Option<Token>> {
-        let Some(name) = name_in(secret) else { return Ok(None) };
-        let stored = self.read_value::<Stored>(&subject(name)).await?;
-        let token = stored
-            .filter(|(stored, _)| stored.sha256 == Digest::of(secret))
-            .map(|(stored, _)| stored.token);
-        Ok(token.filter(|token| token.expires_at.is_none_or(|end| Timestamp::now() < end)))
+        let stored = self.live_token(name_in(secret)).await?;
+        Ok(stored.filter(|stored| stored.sha256 == Digest::of(secret)).map(|stored| stored.token))
+    }
+
+    /// What stands for a token in a browser until `end`. It is no token itself.
+    pub async fn session_of(&self, token: &Token, end: Timestamp) -> Result<String> {
+        let end = end.unix_seconds();
+        Ok(format!(
+            "{}.{end}.{}",
+            token.name,
+            self.sign("session", session_claim(token, end)).await?
+        ))
+    }
+
+    /// None once the session or its token has ended.
+    pub async fn token_of_session(&self, session: &str) -> Result<Option<Token>> {
+        let [name, end, signature] = session.split('.').collect::<Vec<_>>()[..] else {
+            return Ok(None);
+        };
+        let end = end.parse().ok().filter(|end| Timestamp::now().unix_seconds() < *end);
+        let (Some(Stored { token, .. }), Some(end)) =
+            (self.live_token(name.parse().ok()).await?, end)
+        else {
+            return Ok(None);
+        };
+        Ok(self.is_signed("session", session_claim(&token, end), signature).await?.then_some(token))
     }
 
     pub async fn tokens(&self) -> Result<Vec<Token>> {

@@ -67,7 +67,7 @@ impl Commands<'_> {
         shell_words::join(files.map(|file| format!("-var-file={file}")))
     }
 
-    /// With `may_unlock`, the lock file is ebb's guess. A remote module can rule out its versions,
+    /// With `may_unlock`, the lock file is ebb's guess. A module that ebb has not seen can rule it out,
     /// and the engine then chooses without it.
     pub fn init(&self, may_unlock: bool) -> String {
         let Self { engine, .. } = self;
@@ -79,7 +79,7 @@ impl Commands<'_> {
             format!("run {engine} init -input=false -no-color -reconfigure {}", self.variables());
         let or_unlocked = |init: String| match may_unlock {
             true => format!(
-                "{init} >/dev/null 2>&1 || {{ rm -rf {LOCK_FILE} .terraform/providers; {init}; }}"
+                "{init} >/ebb/init.log 2>&1 && cat /ebb/init.log || {{ rm -rf {LOCK_FILE} .terraform/providers; {init}; }}"
             ),
             false => init,
         };

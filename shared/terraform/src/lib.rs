@@ -14,7 +14,7 @@ mod values;
 
 pub use commands::{BACKEND_OVERRIDE, Commands, Engine, files};
 pub use mask::Mask;
-pub use module::{Backend, Module, Remote, Variable};
+pub use module::{Backend, MODULE_INDEX, Module, Remote, Variable, downloaded_modules};
 pub use plan::{Diff, PlanDetails};
 pub use state::{Output, OutputMap, StateFile};
 pub use transcript::{Creation, Summary, Transcript};

@@ -66,6 +66,20 @@ impl Remote {
     }
 }
 
+/// Where `init` lists the modules that it has found.
+pub const MODULE_INDEX: &str = ".terraform/modules/modules.json";
+
+/// The folders, within a stack's, of those that it had to download.
+pub fn downloaded_modules(index: &str) -> impl Iterator<Item = String> + use<> {
+    let index: Json = serde_json::from_str(index).unwrap_or_default();
+    let folders = Vec::from_iter(
+        each(&index["Modules"])
+            .iter()
+            .filter_map(|module| Some(module["Dir"].as_str()?.to_owned())),
+    );
+    folders.into_iter().filter(|folder| folder.starts_with(".terraform/"))
+}
+
 /// An entry of `required_providers`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Requirement {
@@ -147,7 +161,11 @@ impl Module {
                 ("resource" | "data" | "ephemeral", [kind, _]) => self.use_provider(
                     attribute("provider").unwrap_or(kind.split('_').next().unwrap_or(kind)),
                 ),
-                ("provider", [name]) => self.use_provider(name),
+                ("provider", [name]) => {
+                    let required = self.providers.entry((*name).to_owned()).or_default();
+                    required.version =
+                        required.version.take().or(attribute("version").and_then(unquote));
+                }
                 ("required_providers", _) => {
                     for entry in block.body.attributes() {
                         let text = |name| entry.field(name).and_then(unquote);

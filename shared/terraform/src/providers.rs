@@ -46,6 +46,13 @@ fn is_plain(text: &str) -> bool {
 }
 
 impl Engine {
+    /// The engine whose public registry a lock file names.
+    pub fn of_lock(text: &str) -> Option<Self> {
+        [Self::Tofu, Self::Terraform]
+            .into_iter()
+            .find(|engine| text.contains(&format!("provider \"{}/", engine.registry())))
+    }
+
     fn registry(self) -> &'static str {
         match self {
             Self::Tofu => "registry.opentofu.org",
@@ -80,13 +87,8 @@ impl Wanted {
         modules: impl Iterator<Item = &'a Module>,
     ) -> Vec<Self> {
         if let Some(lock) = lock {
-            let other = if engine == Engine::Tofu { Engine::Terraform } else { Engine::Tofu };
-            let locked = read_lock(lock).unwrap_or_default();
-            return if locked.iter().any(|one| one.address.starts_with(other.registry())) {
-                Vec::new()
-            } else {
-                locked
-            };
+            let is_its_own = Engine::of_lock(lock).is_none_or(|locked| locked == engine);
+            return read_lock(lock).filter(|_| is_its_own).unwrap_or_default();
         }
         let mut all: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
         for (name, required) in modules.flat_map(|module| &module.providers) {

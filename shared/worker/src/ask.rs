@@ -2,7 +2,8 @@
 //! that no request can stall the ones behind it.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use lifecycle::{Ask, DestroyOptions, Environment, Refused, Request, Settings, UpOptions};
+use lifecycle::{Ask, DestroyOptions, Environment, GitRef, Refused, Request, Settings, UpOptions};
+use project::Provenance;
 use protocol::{
     RunId, limits,
     report::Refusal,
@@ -13,6 +14,8 @@ use store::StoredRequest;
 use uuid::Uuid;
 
 use crate::{Worker, is_transient, source::Origin};
+
+const RESERVED_IDS: [&str; 2] = ["gc-", "webhook/"];
 
 /// Read apart from the rest, so that even a refusal can name its request.
 #[derive(Deserialize)]
@@ -58,11 +61,20 @@ impl Worker {
         let id = parse::<Identified>(body).ok().and_then(|body| body.id);
         let is_id_short = check_short("the id", &id);
         let id = id.filter(|id| !id.is_empty() && is_id_short.is_ok());
-
+        // Whoever took one of these first would turn gc's or a webhook's request into a repeat.
+        let is_reserved = !stored.is_from_ebb()
+            && id.as_ref().is_some_and(|id| RESERVED_IDS.iter().any(|start| id.starts_with(start)));
+        let is_id_sound = is_id_short.and_then(|()| match is_reserved {
+            true => {
+                Err(anyhow!("an id that starts with {} is ebb's own", RESERVED_IDS.join(" or ")))
+            }
+            false => Ok(()),
+        });
         // Every worker that reads this request must come to the same id.
         let unnamed = format!("{}/{}", self.store.installation_id(), stored.sequence);
         let run = id
             .as_ref()
+            .filter(|_| !is_reserved)
             .map_or(RunId(Uuid::new_v5(&Uuid::NAMESPACE_OID, unnamed.as_bytes())), |id| {
                 RunId::of_request(&environment.name, id)
             });
@@ -83,7 +95,7 @@ impl Worker {
             Ok((Ask::Repeat, Cause::Request))
         } else {
             let verb = verb.with_context(|| format!("{:?} is not a kind of request", stored.verb));
-            match is_id_short.and(verb) {
+            match is_id_sound.and(verb) {
                 Ok(verb) => self.read_ask(environment, &origin, verb, body).await,
                 Err(error) => Err(error),
             }
@@ -192,6 +204,11 @@ impl Worker {
         self.rule(&origin.environment)?;
         let saved = self.store.saved_plan(&origin.environment, &apply.plan).await?;
         if let Some(blueprint) = saved.as_ref().and_then(|saved| saved.blueprint.as_ref()) {
+            let source = match &blueprint.git {
+                Some(GitRef { url, reference }) => Provenance::Git { url, reference },
+                None => Provenance::Upload,
+            };
+            self.check_policy(&origin.environment, |rule| rule.check_source(source, false))?;
             self.claim_backends(origin, blueprint).await?;
         }
         Ok(Ask::Apply { id: apply.plan, saved })

@@ -3,9 +3,9 @@
 //! A request is checked when it is read, so that it is refused before it displaces anything. Each
 //! step is checked again, since a saved plan or a snapshot can be older than the policy.
 
-use lifecycle::{Refused, Rules};
-use project::Rule;
-use protocol::EnvironmentName;
+use lifecycle::{Refused, Rules, StackAssignment};
+use project::{Rule, Settings};
+use protocol::{EnvironmentName, Period};
 
 use crate::Worker;
 
@@ -18,6 +18,28 @@ impl Worker {
     /// A name that no rule matches can still be cancelled, and destroyed if that needs no secret.
     pub(crate) fn rules(&self, environment: &EnvironmentName) -> Rules {
         self.rule(environment).ok().flatten().map(Rule::rules).unwrap_or_default()
+    }
+
+    pub(crate) fn check_images(
+        &self,
+        environment: &EnvironmentName,
+        assignment: &StackAssignment,
+        settings: &Settings,
+    ) -> Result<(), Refused> {
+        let named =
+            assignment.image.clone().map_or_else(|| settings.images(), |image| [image].into());
+        let mut named = named.iter().filter(|image| !image.is_empty());
+        named.try_for_each(|image| {
+            self.check_policy(environment, |rule| rule.check_image(image, assignment.is_planning))
+        })
+    }
+
+    pub(crate) fn allowed_timeout(&self, environment: &EnvironmentName, timeout: Period) -> Period {
+        self.rule(environment)
+            .ok()
+            .flatten()
+            .and_then(Rule::max_timeout)
+            .map_or(timeout, |max| max.min(timeout))
     }
 
     pub(crate) fn check_policy(

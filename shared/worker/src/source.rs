@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, io::BufReader, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
-use lifecycle::{Blueprint, Object, Refused, Shelf, Source};
+use lifecycle::{Blueprint, GitRef, Object, Refused, Shelf, Source};
 use project::{Provenance, bundle};
 use protocol::{
     Digest, EnvironmentName, RunId, limits,
@@ -52,6 +52,7 @@ pub(crate) struct Code {
     pub sha256: Digest,
     /// The manifest's folder within it.
     pub path: String,
+    pub git: Option<GitRef>,
     pub commit: Option<String>,
 }
 
@@ -112,7 +113,8 @@ impl Worker {
                     .get(&object, bundle::ARCHIVE_LIMIT, file)
                     .await
                     .context("cannot read the source")?;
-                let code = Code { archive, sha256: object.sha256, path, commit: source.commit };
+                let code =
+                    Code { archive, sha256: object.sha256, path, git: None, commit: source.commit };
                 self.blueprint(origin, code, variables).await.map(Source::Ready)
             }
             _ => bail!("a source takes either `git`, with `ref`, or `bundle`"),
@@ -122,7 +124,7 @@ impl Worker {
     pub(crate) async fn blueprint(
         &self,
         origin: &Origin,
-        Code { archive, sha256, path, commit }: Code,
+        Code { archive, sha256, path, git, commit }: Code,
         variables: Variables,
     ) -> Result<Blueprint> {
         let (file, environment, told) =
@@ -153,6 +155,7 @@ impl Worker {
         let blueprint = Blueprint {
             source,
             fingerprints,
+            git,
             settings: self.store.put_json(Shelf::Private, &settings).await?,
             commit,
             ttl: project.ttl,

@@ -12,9 +12,11 @@ impl Session {
         let home = Home::find()?;
         match (command, home.running()?) {
             (Local::Start, _) => drop(home.start().await?),
-            (Local::Stop, Some(running)) => {
+            (Local::Stop, running) if home.exists() => {
                 // With the broker gone, nothing can be at work.
-                if let Ok(client) = through_broker(&running.broker()).await {
+                if let Some(running) = running
+                    && let Ok(client) = through_broker(&running.broker()).await
+                {
                     check_idle(&client.get::<Vec<_>>("/environments").await?)?;
                 }
                 home.stop().await?;
@@ -33,7 +35,8 @@ impl Session {
             };
             let rows = [
                 ("local stack", Some(state.into())),
-                ("dashboard", url),
+                ("dashboard", url.clone()),
+                ("sign in", url.map(|_| "ebb token create me --role admin".into())),
                 ("data", Some(home.folder.display().to_string())),
             ];
             render::table(&Vec::from_iter(

@@ -66,6 +66,7 @@ impl Session {
         let mut project = Project::open(folder)?;
         project.bind(&"validate".parse()?, &request::Variables::default())?;
         bundle::pack(&project, std::io::sink())?;
+        project.warnings().for_each(|warning| print::note(format!("warning: {warning}")));
         let valid = format!(
             "{} is valid: {}",
             folder.display(),

@@ -36,11 +36,11 @@ impl Session {
         verb: Verb,
         body: impl FnOnce(Option<String>) -> B,
     ) -> Result<Report> {
-        let mut sent = Sent::send(client, run, verb, body).await?;
+        let sent = Sent::send(client, run, verb, body).await?;
         let report = if run.no_wait {
             sent.first_report().await?
         } else {
-            sent.follow(sent.run, self.verbose).await?
+            sent.follow(sent.receipt.run, self.verbose).await?
         };
         conclusion(client, &report, self.json).await?;
         Ok(report)
@@ -174,7 +174,7 @@ impl Session {
     /// That the run ends as cancelled is this command's success.
     pub(super) async fn cancel(&self, run: Run) -> Result<Exit> {
         let client = self.connect().await?;
-        let mut sent = Sent::send(&client, &run, Verb::Cancel, |id| request::Cancel { id }).await?;
+        let sent = Sent::send(&client, &run, Verb::Cancel, |id| request::Cancel { id }).await?;
         match sent.answer(run.no_wait).await? {
             Answer::Rejected(data) => return Ok(rejected(data)),
             Answer::Accepted(Some(stopped)) => {
@@ -196,7 +196,7 @@ impl Session {
 
     pub(super) async fn extend(&self, run: Run, ttl: Option<Period>, keep: bool) -> Result<Exit> {
         let client = self.connect().await?;
-        let mut sent =
+        let sent =
             Sent::send(&client, &run, Verb::Extend, |id| request::Extend { id, ttl, keep }).await?;
         if let Answer::Rejected(data) = sent.answer(run.no_wait).await? {
             return Ok(rejected(data));

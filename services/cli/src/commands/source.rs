@@ -82,6 +82,7 @@ impl Checked {
     ) -> Result<Self> {
         let mut project = Project::open(folder)?;
         project.bind(environment, &variables)?;
+        project.warnings().for_each(|warning| crate::print::note(format!("warning: {warning}")));
         let archive = NamedTempFile::new()?;
         let path = Some(bundle::pack(&project, BufWriter::new(&archive))?);
         let source = request::Source { path, commit: head_commit(folder), ..Default::default() };

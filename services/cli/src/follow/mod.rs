@@ -3,7 +3,7 @@
 mod conclusion;
 mod progress;
 
-use std::{collections::BTreeMap, pin::Pin, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use api::{Client, Frame, Receipt, WorkerInfo};
@@ -12,14 +12,14 @@ use futures_util::{StreamExt, stream};
 use lifecycle::Role;
 use progress::Progress;
 use protocol::{
-    RunId,
+    EnvironmentName, RunId,
     event::EventData,
     report::{Report, RunKind, RunResult},
     request::Verb,
 };
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{arguments::Run, print};
+use crate::{Exit, arguments::Run, print};
 
 /// Long enough for a worker to be restarted.
 const WORKER_GRACE: Duration = Duration::from_secs(15);
@@ -35,15 +35,23 @@ pub enum Answer {
 }
 
 pub struct Sent {
-    request: Request,
-    pub run: RunId,
-    termination: Pin<Box<dyn Future<Output = ()>>>,
-}
-
-struct Request {
     client: Client,
     verb: Verb,
-    receipt: Receipt,
+    pub receipt: Receipt,
+}
+
+/// From now on a signal only detaches, whatever is being waited for.
+fn detach_on_signal(environment: &EnvironmentName) -> Result<()> {
+    let termination = worker::process::termination()?;
+    let farewell = format!(
+        "detached; the run goes on\n  follow it: ebb logs {environment} -f\n  stop it:   ebb cancel {environment}"
+    );
+    tokio::spawn(async move {
+        termination.await;
+        print::note(format!("\n{farewell}"));
+        std::process::exit(Exit::Failed as i32);
+    });
+    Ok(())
 }
 
 impl Sent {
@@ -53,39 +61,23 @@ impl Sent {
         verb: Verb,
         body: impl FnOnce(Option<String>) -> B,
     ) -> Result<Self> {
-        let termination = Box::pin(worker::process::termination()?);
         let path = format!("/environments/{}/{verb}", arguments.target.environment);
         let receipt: Receipt = client
             .post(&path, &body(arguments.id.clone()))
             .await
             .context("cannot send the request")?;
-        let sent = Self {
-            run: receipt.run,
-            request: Request { client: client.clone(), verb, receipt },
-            termination,
-        };
-        // A destroy that is taken for the up of the same id must not pass as done.
-        let Receipt { request: id, is_repeat, .. } = &sent.request.receipt;
-        if let Some(kind) = verb.run_kind().filter(|_| *is_repeat) {
-            let earlier = sent.report_now(sent.run).await?.kind;
-            ensure!(
-                earlier == kind,
-                "the id {id} is that of an earlier {earlier}; give this {kind} its own"
-            );
-        }
-        Ok(sent)
+        detach_on_signal(&receipt.environment)?;
+        Ok(Self { client: client.clone(), verb, receipt })
     }
 
     /// With `may_queue` it is no error that no worker is running.
-    pub async fn answer(&mut self, may_queue: bool) -> Result<Answer> {
-        let request = &self.request;
-        if request.receipt.is_repeat {
-            return Ok(Answer::Accepted(request.verb.run_kind().map(|_| self.run)));
+    pub async fn answer(&self, may_queue: bool) -> Result<Answer> {
+        if self.receipt.is_repeat {
+            return Ok(Answer::Accepted(self.verb.run_kind().map(|_| self.receipt.run)));
         }
         let role = tokio::select! {
-            answer = request.answer() => return answer,
-            role = request.missing_worker(if may_queue { Duration::ZERO } else { WORKER_GRACE }) => role,
-            () = &mut self.termination => return Err(request.detached()),
+            answer = self.first_event() => return answer,
+            role = self.missing_worker(if may_queue { Duration::ZERO } else { WORKER_GRACE }) => role,
         };
         let problem =
             format!("no {role} is running; the request stays queued until an ebb-{role} starts");
@@ -95,14 +87,14 @@ impl Sent {
     }
 
     /// The report as it is once the request is accepted or refused.
-    pub async fn first_report(&mut self) -> Result<Report> {
+    pub async fn first_report(&self) -> Result<Report> {
         match self.answer(true).await? {
             Answer::Rejected(data) => data.report.context(data.reason.unwrap_or_default()),
-            Answer::Accepted(_) => self.report_now(self.run).await,
+            Answer::Accepted(_) => self.report_now(self.receipt.run).await,
             Answer::Queued => Ok(Report {
-                environment: self.request.receipt.environment.clone(),
-                run: self.run,
-                kind: self.request.verb.run_kind().unwrap_or(RunKind::Up),
+                environment: self.receipt.environment.clone(),
+                run: self.receipt.run,
+                kind: self.verb.run_kind().unwrap_or(RunKind::Up),
                 result: RunResult::Running,
                 reason: Some("waiting for a worker".into()),
                 refusal: None,
@@ -113,27 +105,20 @@ impl Sent {
     }
 
     pub async fn report_now(&self, run: RunId) -> Result<Report> {
-        let Request { client, receipt: Receipt { environment, request, .. }, .. } = &self.request;
-        let found = client.find(&format!("/environments/{environment}/runs/{run}")).await?;
-        found.with_context(|| format!("the id {request} is that of a request that started no run"))
+        self.client.get(&format!("/environments/{}/runs/{run}", self.receipt.environment)).await
     }
 
     /// Shows a run's progress, and gives its final report.
-    pub async fn follow(&mut self, run: RunId, verbose: bool) -> Result<Report> {
-        if run == self.run
+    pub async fn follow(&self, run: RunId, verbose: bool) -> Result<Report> {
+        if run == self.receipt.run
             && let Answer::Rejected(data) = self.answer(false).await?
         {
             return data.report.context(data.reason.unwrap_or_default());
         }
-        tokio::select! {
-            report = self.request.watch(run, Progress::new(verbose)) => report,
-            () = &mut self.termination => Err(self.request.detached()),
-        }
+        self.watch(run, Progress::new(verbose)).await
     }
-}
 
-impl Request {
-    async fn answer(&self) -> Result<Answer> {
+    async fn first_event(&self) -> Result<Answer> {
         let Receipt { environment, request, after, .. } = &self.receipt;
         let mut feed = self
             .client
@@ -193,12 +178,5 @@ impl Request {
                 None => return latest.context("the request started no run"),
             }
         }
-    }
-
-    fn detached(&self) -> anyhow::Error {
-        let environment = &self.receipt.environment;
-        anyhow::anyhow!(
-            "detached; the run goes on\n  follow it: ebb logs {environment} -f\n  stop it:   ebb cancel {environment}"
-        )
     }
 }

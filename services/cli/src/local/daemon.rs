@@ -6,7 +6,6 @@ use anyhow::{Context, Result, bail};
 use clap::Parser;
 use futures_util::{FutureExt, future::try_join_all};
 use lifecycle::Role;
-use protocol::Digest;
 use runner::Runner;
 use store::Store;
 use tokio::net::TcpListener;
@@ -48,13 +47,7 @@ pub async fn run() -> Result<()> {
     // So that neither Ctrl-C nor the end of the terminal reaches it.
     rustix::process::setsid().context("start it with `ebb local start`")?;
     let home = Home::find()?;
-    let lock = home.lock_file("stack")?;
-    lock.lock()?;
-    let runner = Runner::connect(&format!(
-        "local-{:.12}",
-        Digest::of(home.folder.as_os_str().as_encoded_bytes())
-    ))
-    .await?;
+    let runner = home.runner().await?;
     Broker::end_orphan(&home, &runner).await?;
 
     let earlier = home.address().unwrap_or(Address {

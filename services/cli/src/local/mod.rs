@@ -17,6 +17,8 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 pub use daemon::{default_image, run};
+use protocol::Digest;
+use runner::Runner;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 use store::BrokerSettings;
@@ -98,6 +100,14 @@ impl Home {
         Ok(())
     }
 
+    async fn runner(&self) -> Result<Runner> {
+        Ok(Runner::connect(&format!(
+            "local-{:.12}",
+            Digest::of(self.folder.as_os_str().as_encoded_bytes())
+        ))
+        .await?)
+    }
+
     pub fn running(&self) -> Result<Option<Address>> {
         self.holder("stack")?.map(|_| self.address()).transpose()
     }
@@ -109,16 +119,21 @@ impl Home {
         // Two terminals may get here at once.
         let turn = self.lock_file("start")?;
         turn.lock()?;
-        if let Some(address) = self.running()? {
-            return Ok(address);
+        // One that is still starting, or stopping, holds the lock too.
+        let lock = self.lock_file("stack")?;
+        while lock.try_lock().is_err() {
+            if let Some(address) = self.running()? {
+                return Ok(address);
+            }
+            sleep(POLL).await;
         }
         print::note(format!("Starting the local stack in {}", self.folder.display()));
         fs::write(self.folder.join("stack.pid"), "")?;
         let log = self.folder.join("stack.log");
-        let mut command = Command::new(env::current_exe()?);
-        let mut daemon = command
+        // As its standard input, the lock is held for as long as the process lives.
+        let mut daemon = Command::new(env::current_exe()?)
             .args(["local", "run"])
-            .stdin(Stdio::null())
+            .stdin(lock)
             .stdout(Stdio::null())
             .stderr(File::create(&log)?)
             .spawn()?;
@@ -143,6 +158,7 @@ impl Home {
     }
 
     pub async fn stop(&self) -> Result<()> {
-        self.end_holder("stack").await
+        self.end_holder("stack").await?;
+        broker::Broker::end_orphan(self, &self.runner().await?).await
     }
 }

@@ -144,8 +144,8 @@ fn outputs_card(stacks: &AllOutputs) -> Markup {
                     @for (stack, outputs) in stacks { @for (name, output) in outputs {
                         dt { (stack) "." (name) }
                         dd {
-                            @match output.value.as_ref().map(|value| value.json()) {
-                                Some(json) => { (json[..json.floor_char_boundary(OUTPUT_WIDTH)]) @if json.len() > OUTPUT_WIDTH { "…" } }
+                            @match &output.value {
+                                Some(value) => (render::value(value, OUTPUT_WIDTH)),
                                 None => span.muted { "(sensitive)" },
                             }
                         }

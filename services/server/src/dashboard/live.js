@@ -61,17 +61,44 @@ function followLog(pane, url) {
     if (pane.childElementCount > LOG_BATCHES) pane.firstElementChild?.remove();
     if (isAtEnd) pane.scrollTop = pane.scrollHeight;
   });
+  // A browser resumes a broken connection, and gives up on an answer such as a proxy's 502.
+  source.addEventListener("error", () => {
+    if (source.readyState !== EventSource.CLOSED) return;
+    pane.textContent = "The log is not to be had just now. Trying again.";
+    setTimeout(() => {
+      pane.replaceChildren();
+      followLog(pane, url);
+    }, 3000);
+  });
   source.addEventListener("end", () => {
     source.close();
     if (!pane.hasChildNodes()) pane.textContent = "Nothing was logged.";
   });
 }
 
-const events = document.querySelector("[data-events]")?.getAttribute("data-events");
-if (events) new EventSource(events).addEventListener("event", refresh);
+/** @type {EventSource | undefined} */
+let events;
 
-// Ages and running times move with no event.
-if (document.querySelector("[data-live]")) setInterval(() => document.hidden || refresh(), 10_000);
+// A browser has only six connections to a host, so a tab that nobody sees gives its own up.
+function listenWhileSeen() {
+  const url = document.querySelector("[data-events]")?.getAttribute("data-events");
+  if (document.hidden) {
+    events?.close();
+  } else if (url && (events?.readyState ?? EventSource.CLOSED) === EventSource.CLOSED) {
+    events = new EventSource(url);
+    events.addEventListener("event", refresh);
+  }
+}
+
+if (document.querySelector("[data-live]")) {
+  listenWhileSeen();
+  document.addEventListener("visibilitychange", listenWhileSeen);
+  // Ages and running times move with no event.
+  setInterval(() => {
+    listenWhileSeen();
+    if (!document.hidden) refresh();
+  }, 10_000);
+}
 
 const log = document.getElementById("log");
 if (log?.dataset.log) followLog(log, log.dataset.log);

@@ -23,18 +23,23 @@ pub async fn page(
     let diff = diff_of(&store, &existing(&store, &name).await?, plan).await?;
     let removed: u64 = diff.stacks.values().map(|stack| u64::from(stack.changes.destroy)).sum();
     let main = html! {
-        h1 { "Plan " code { (diff.plan) } }
-        p.facts { span { "Made by " a href={"/environments/" (name) "/runs/" (diff.run)} { "run " (diff.run.to_string()[..8]) } } }
+        h1 { @if diff.source.is_some() { "Plan " } @else { "Plan to destroy " } code { (diff.plan) } }
+        p.facts {
+            span { "Made by " a href={"/environments/" (name) "/runs/" (diff.run)} { "run " (diff.run.to_string()[..8]) } }
+            @if let Some(by) = &diff.requested_by { span { "Asked for by " b { (by) } } }
+            @if let Some(source) = &diff.source { span { "Source " b { (source) } } }
+            @if let Some(commit) = &diff.commit { span { "Commit " b { (commit[..commit.floor_char_boundary(12)]) } } }
+        }
         section.card.flush {
             table {
-                thead { tr { th { "Stack" } th { "Result" } th { "Changes" } th.wide-only { "Note" } } }
+                thead { tr { th { "Stack" } th { "Result" } th { "Changes" } } }
                 tbody {
                     @for (name, stack) in &diff.stacks {
                         tr {
-                            td { (name) }
+                            td { (name) @if let Some(note) = &stack.note { div.muted { (note) } } }
                             td { (badge(stack.result)) }
                             td { @if stack.result == StackResult::Planned { code { (stack.changes) } } }
-                            td.wide-only.muted { (stack.note.as_deref().unwrap_or_default()) }
+
                         }
                     }
                 }

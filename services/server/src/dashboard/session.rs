@@ -1,5 +1,5 @@
-//! Signing in. The cookie holds the token itself, so a server keeps no session, and revoking the
-//! token signs its holder out everywhere.
+//! Signing in. The cookie is a signed note of a token's name, so a server keeps no session, and
+//! revoking the token signs its holder out everywhere. The API does not accept it.
 
 use api::{Call, Caller, Problem};
 use axum::{
@@ -12,7 +12,7 @@ use axum::{
 use cookie::{Cookie, SameSite, time::Duration};
 use maud::{Markup, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use protocol::{Digest, EnvironmentName, token::Role};
+use protocol::{Digest, EnvironmentName, Timestamp, token::Role};
 use serde::Deserialize;
 use store::Store;
 
@@ -21,7 +21,14 @@ use super::{
     layout::{Failure, Page},
 };
 
-const COOKIE: &str = "ebb_token";
+const LENGTH: Duration = Duration::hours(12);
+
+impl Site {
+    /// With the prefix, a browser lets no other host of the same site set the cookie.
+    fn cookie_name(&self) -> &'static str {
+        if self.is_https { "__Host-ebb" } else { "ebb" }
+    }
+}
 
 pub struct Session {
     pub store: Store,
@@ -39,25 +46,24 @@ impl FromRequestParts<Site> for Session {
             .get_all(header::COOKIE)
             .into_iter()
             .filter_map(|header| header.to_str().ok());
-        let cookie =
-            headers.flat_map(Cookie::split_parse).flatten().find(|cookie| cookie.name() == COOKIE);
-        let secret = cookie.as_ref().map_or("", Cookie::value);
-        match Caller::with_secret(&site.store, secret).await {
-            Ok(caller) => Ok(Self {
-                store: site.store.clone(),
-                caller,
-                form_key: Digest::of(format!("form:{secret}")).to_string(),
-            }),
-            Err(problem) if problem.status == StatusCode::UNAUTHORIZED => {
-                let next = parts.uri.to_string();
-                Err(Redirect::to(&format!(
-                    "/sign-in?next={}",
-                    utf8_percent_encode(&next, NON_ALPHANUMERIC)
-                ))
-                .into_response())
-            }
-            Err(problem) => Err(Failure::from(problem).into_response()),
-        }
+        let cookie = headers
+            .flat_map(Cookie::split_parse)
+            .flatten()
+            .find(|cookie| cookie.name() == site.cookie_name());
+        let note = cookie.as_ref().map_or("", Cookie::value);
+        let refuse = |problem: Problem| Failure::from(problem).into_response();
+        let Some(token) =
+            site.store.token_of_session(note).await.map_err(|error| refuse(error.into()))?
+        else {
+            let next = utf8_percent_encode(&parts.uri.to_string(), NON_ALPHANUMERIC).to_string();
+            return Err(Redirect::to(&format!("/sign-in?next={next}")).into_response());
+        };
+        let form_key = Digest::of(format!("form:{note}")).to_string();
+        Ok(Self {
+            store: site.store.clone(),
+            caller: Caller::with_token(token).map_err(refuse)?,
+            form_key,
+        })
     }
 }
 
@@ -127,8 +133,8 @@ pub async fn sign_in_page(Query(fields): Query<Fields>) -> Page {
     form(&fields.next, None)
 }
 
-fn with_cookie(site: &Site, secret: &str, age: Duration, next: &str) -> Response {
-    let cookie = Cookie::build((COOKIE, secret))
+fn with_cookie(site: &Site, note: &str, age: Duration, next: &str) -> Response {
+    let cookie = Cookie::build((site.cookie_name(), note))
         .path("/")
         .http_only(true)
         .same_site(SameSite::Lax)
@@ -140,13 +146,18 @@ fn with_cookie(site: &Site, secret: &str, age: Duration, next: &str) -> Response
 pub async fn sign_in(
     State(site): State<Site>,
     Form(Fields { token, next, .. }): Form<Fields>,
-) -> Response {
-    if let Err(problem) = Caller::with_secret(&site.store, &token).await {
-        return (problem.status, form(&next, Some(&problem.error))).into_response();
-    }
+) -> Result<Response, Failure> {
+    let Some(token) = site.store.token_of(token.trim()).await? else {
+        return Ok((
+            StatusCode::UNAUTHORIZED,
+            form(&next, Some("The token is wrong, revoked or expired.")),
+        )
+            .into_response());
+    };
+    let note = site.store.session_of(&token, Timestamp::now() + LENGTH.unsigned_abs()).await?;
     let is_own_page =
         next.starts_with("/environments/") && next.bytes().all(|byte| byte.is_ascii_graphic());
-    with_cookie(&site, token.trim(), Duration::hours(12), if is_own_page { &next } else { "/" })
+    Ok(with_cookie(&site, &note, LENGTH, if is_own_page { &next } else { "/" }))
 }
 
 pub async fn sign_out(

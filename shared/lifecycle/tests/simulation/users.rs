@@ -63,6 +63,7 @@ impl World {
         let blueprint = Blueprint {
             source: self.object("files"),
             settings,
+            git: None,
             commit: None,
             ttl,
             drift: None,

@@ -111,7 +111,7 @@ impl World {
                 let step = self.record.held_step(attempt)?.clone();
                 let assignment =
                     self.record.assignment(&step).expect("a claimed step has something to run");
-                if matches!(&assignment, Assignment::Stack(stack) if stack.skip_if_like.is_some())
+                if matches!(&assignment, Assignment::Stack(stack) if stack.may_skip)
                     && self.random.bool()
                 {
                     finish(self, Outcome::SameInputs.into());

@@ -6,6 +6,8 @@ use ebb_project::{Project, Proposal};
 
 use crate::folder;
 
+const NAMED: &str = "variable \"name\" { default = 1 }\noutput \"name\" { value = var.name }";
+
 #[test]
 fn a_proposal_is_a_valid_manifest_and_guesses_at_nothing() {
     let folder = folder(&[
@@ -18,6 +20,11 @@ fn a_proposal_is_a_valid_manifest_and_guesses_at_nothing() {
         ("us/net/main.tf", "output \"id\" { value = 1 }\nvariable \"optional\" { default = null }"),
         ("true/main.tf", "variable \"a\" {}\noutput \"b\" { value = 1 }"),
         ("lib/main.tf", ""),
+        (".gitignore", "vendor"),
+        ("vendor/main.tf", ""),
+        ("eu/net/name.tf", NAMED),
+        ("us/net/name.tf", NAMED),
+        ("us/net/.terraform.lock.hcl", "provider \"registry.terraform.io/a/b\" {}"),
         ("eu/net/.terraform/modules/x/main.tf", ""),
     ]);
     let proposal = Proposal::of(folder.path()).unwrap();
@@ -35,5 +42,6 @@ fn a_proposal_is_a_valid_manifest_and_guesses_at_nothing() {
         ]
     );
     fs::write(folder.path().join("ebb.yaml"), proposal.manifest()).unwrap();
-    assert_eq!(Project::open(folder.path()).unwrap().stacks.len(), 4);
+    let project = Project::open(folder.path()).unwrap();
+    assert_eq!((project.stacks.len(), project.warnings().count()), (4, 0));
 }

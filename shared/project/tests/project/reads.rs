@@ -1,6 +1,9 @@
 //! Which changes to a source change a stack's hash of its files.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+};
 
 use ebb_project::{Files, Project};
 use protocol::{Digest, request::Variables};
@@ -52,6 +55,7 @@ fn the_whole_source_counts_where_a_stack_may_read_what_it_does_not_name() {
         ("", module, ("m/read.tf", "locals { a = file(\"${path.module}/../other/file\") }")),
         ("", "", ("app/a.tftpl", "${file(\"../other/file\")}")),
         ("", "", ("app/run.sh", "cd ..; make")),
+        ("", module, ("app/list", "include ../other/file")),
         ("", "", ("app/terraform.tfvars", "\u{feff}v = \"../other\"\r\n")),
         ("", "", ("app/a.tf.json", r#"{"locals": {"a": "../other"}}"#)),
         ("variables: {v: {nested: [../other]}}", "", ("x", "")),
@@ -63,6 +67,8 @@ fn the_whole_source_counts_where_a_stack_may_read_what_it_does_not_name() {
     }
     for (keys, main, more) in [
         ("", module, ("app/terragrunt.hcl", "config_path = \"../network\"")),
+        ("", "# see ../other", ("app/a.zip", "\0/../")),
+        ("", module, ("m/examples/main.tf", "module \"m\" { source = \"../\" }")),
         ("", "locals { a = max([1]...) }", ("app/README.md", "[up](../README.md)")),
         ("", "locals { a = file(\"${path.module}/own\") }", ("app/own", "{1..5}")),
         ("watch: [../m/*], hooks: {before_plan: [make]}", "", ("x", "")),
@@ -122,4 +128,13 @@ fn providers_are_those_that_the_modules_declare_or_imply() {
     );
     assert_eq!(found, [("acme/cloud".into(), 1), ("hashicorp/random".into(), 0)]);
     assert_eq!(wanted("env: {TF_CLI_CONFIG_FILE: own.tfrc}"), []);
+}
+
+#[test]
+fn a_file_counts_behind_a_link_and_below_a_watched_folder_that_is_one() {
+    let watched = stack("watch: ['../m/**/file']", "", &[]);
+    symlink("../other", watched.path().join("m/link")).unwrap();
+    let linked = stack("", "", &[("common/read.tf", "locals { a = file(\"../other/file\") }")]);
+    symlink("../common/read.tf", linked.path().join("app/read.tf")).unwrap();
+    assert!(sees_other_files(&watched) && sees_other_files(&linked));
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs::File};
 
 use anyhow::{Context as _, Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use lifecycle::{Environment, Object, Outcome, Step, StepResult};
+use lifecycle::{Environment, GitRef, Object, Outcome, Step, StepResult};
 use project::{Boundary, Project, bundle};
 use protocol::Period;
 use runner::{Inputs, Results};
@@ -56,6 +56,16 @@ impl Repository {
                 .contains(|c: char| c.is_whitespace() || c.is_control() || ":*".contains(c));
         ensure!(is_name, "`ref` must be a branch, a tag or a commit");
         Self::parse(url).map(drop)
+    }
+
+    /// Over http a user's name can be a token too.
+    fn without_credentials(mut self, text: &str) -> String {
+        if self.0.password().is_none() && (self.0.username().is_empty() || self.0.scheme() == "ssh")
+        {
+            return text.to_owned();
+        }
+        let _ = (self.0.set_username(""), self.0.set_password(None));
+        self.0.into()
     }
 
     /// The folder that `git clone` would make.
@@ -135,17 +145,20 @@ impl Worker {
         source: &Object,
         results: Results,
     ) -> Result<StepResult> {
-        let GitSource { origin, url, path, variables, .. } = self.store.get_json(source).await?;
+        let GitSource { origin, url, reference, path, variables } =
+            self.store.get_json(source).await?;
         let commit =
             tokio::fs::read_to_string(results.file("commit").context("git named no commit")?)
                 .await?;
+        let git =
+            Some(GitRef { url: Repository::parse(&url)?.without_credentials(&url), reference });
         let blueprint = async {
             let code =
                 blocking(move || bundle_checkout(&results, Repository::parse(&url)?.name(), &path))
                     .await?;
             self.blueprint(
                 &origin,
-                Code { commit: Some(commit.trim().to_owned()), ..code },
+                Code { git, commit: Some(commit.trim().to_owned()), ..code },
                 variables,
             )
             .await
@@ -166,7 +179,7 @@ fn bundle_checkout(results: &Results, name: &str, path: &str) -> Result<Code> {
     ensure!(!checkout.is_symlink(), "the checkout is a link");
     let project = Project::load(&checkout.join(path), Boundary::at(&checkout)?)?;
     let path = bundle::pack(&project, std::io::BufWriter::new(&archive))?;
-    Ok(Code { sha256: bundle::hash_file(archive.path())?, archive, path, commit: None })
+    Ok(Code { sha256: bundle::hash_file(archive.path())?, archive, path, git: None, commit: None })
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use project::{Planned, Settings};
 use protocol::status::Finding;
 use runner::Results;
 use terraform::{
-    Mask, PlanDetails, files,
+    Mask, Module, PlanDetails, Remote, files,
     providers::{LOCK_FILE, read_lock},
 };
 
@@ -19,9 +19,33 @@ use super::{
 };
 use crate::{Worker, blocking};
 
+fn file_in(stack: &StackContext, results: &Results, name: &str) -> Result<Option<String>> {
+    let wanted = Path::new(&stack.settings.folder).join(name);
+    Ok(results.workspace_files(|path| path == wanted)?.remove(&wanted))
+}
+
+/// A pinned module can call one that is not, and that shows only once it has been downloaded.
+fn has_unpinned_module(stack: &StackContext, results: &Results) -> Result<bool> {
+    let Some(index) = file_in(stack, results, terraform::MODULE_INDEX)? else { return Ok(false) };
+    let folders = Vec::from_iter(
+        terraform::downloaded_modules(&index)
+            .map(|folder| Path::new(&stack.settings.folder).join(folder)),
+    );
+    let is_code = |path: &Path| {
+        [".tf", ".tofu", ".tf.json"].iter().any(|kind| path.to_string_lossy().ends_with(kind))
+    };
+    let mut calls = Module::default();
+    for (path, text) in results.workspace_files(|path| {
+        is_code(path) && folders.iter().any(|folder| path.parent() == Some(folder))
+    })? {
+        calls.add_file(&path.to_string_lossy(), &text);
+    }
+    Ok(calls.remote_modules == Remote::Unpinned)
+}
+
 /// The settings, with the providers fixed as the plan's lock file has them.
 fn planned_settings(stack: &StackContext, exit: &Exit, results: &Results) -> Result<Settings> {
-    let lock = results.workspace_file(&Path::new(&stack.settings.folder).join(LOCK_FILE))?;
+    let lock = file_in(stack, results, LOCK_FILE)?;
     let locked = lock.as_deref().map_or(Some(Vec::new()), read_lock);
     let mut providers = Vec::new();
     for mut provider in locked.iter().flatten().cloned() {
@@ -49,7 +73,11 @@ impl Worker {
                 .store
                 .put_json(Shelf::Private, &planned_settings(stack, exit, results)?)
                 .await?,
-            fingerprint: stack.fingerprint,
+            fingerprint: if has_unpinned_module(stack, results)? {
+                None
+            } else {
+                stack.fingerprint
+            },
             pending: None,
             outputs: None,
             json: None,

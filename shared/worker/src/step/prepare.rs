@@ -6,9 +6,11 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, ensure};
-use lifecycle::{Action, Environment, HookPoint, Outcome, StackAssignment, Step, StepResult};
+use lifecycle::{
+    Action, Details, Environment, HookPoint, Outcome, Purpose, StackAssignment, Step, StepResult,
+};
 use project::Settings;
-use runner::{Inputs, WORKSPACE};
+use runner::{Inputs, OVERLAY, WORKSPACE};
 use terraform::{Commands, OutputMap, PlanDetails, files, providers::Cached};
 
 use super::{
@@ -29,33 +31,45 @@ impl Worker {
         step: &Step,
         assignment: StackAssignment,
     ) -> Result<Preparation> {
-        let mut settings = match self.resolve(&assignment, step.action == Action::Apply).await? {
+        let settled = |result: StepResult| Ok(Preparation::Settled(Box::new(result)));
+        let settings = match self.resolve(&assignment, step.action == Action::Apply).await? {
             Resolved::Known(settings) => *settings,
-            Resolved::Outdated => {
-                return Ok(Preparation::Settled(Box::new(Outcome::Outdated.into())));
-            }
+            Resolved::Outdated => return settled(Outcome::Outdated.into()),
             Resolved::Waiting(outputs) => {
                 let note =
                     Some(format!("waiting on {}", outputs[..outputs.len().min(8)].join(", ")));
-                return Ok(Preparation::Settled(Box::new(StepResult {
-                    note,
-                    ..Outcome::Waiting.into()
-                })));
+                return settled(StepResult { note, ..Outcome::Waiting.into() });
             }
         };
-        if let Some(applied) = &assignment.skip_if_like {
-            let applied: Settings = self.store.get_json(applied).await?;
-            if (&applied.values, &applied.sensitive) == (&settings.values, &settings.sensitive) {
-                return Ok(Preparation::Settled(Box::new(Outcome::SameInputs.into())));
-            }
+        let is_reviewed = step.action == Action::Plan
+            && assignment.purpose == Purpose::Deploy
+            && assignment.details != Details::Never;
+        let applied: Option<Settings> =
+            match assignment.applied.as_ref().filter(|_| assignment.may_skip || is_reviewed) {
+                Some(applied) => Some(self.store.get_json(applied).await?),
+                None => None,
+            };
+        let reads_the_same = |applied: &Settings| {
+            (&applied.values, &applied.sensitive) == (&settings.values, &settings.sensitive)
+        };
+        if assignment.may_skip && applied.as_ref().is_some_and(reads_the_same) {
+            return settled(Outcome::SameInputs.into());
         }
-        let named =
-            assignment.image.clone().map_or_else(|| settings.images(), |image| [image].into());
-        for image in named.iter().filter(|image| !image.is_empty()) {
-            self.check_policy(&environment.name, |rule| {
-                rule.check_image(image, assignment.is_planning)
-            })?;
-        }
+        let news = if is_reviewed { settings.news_since(applied.as_ref()) } else { Vec::new() };
+        Ok(Preparation::Ready(Box::new(
+            self.gather(environment, step, assignment, settings, news).await?,
+        )))
+    }
+
+    async fn gather(
+        &self,
+        environment: &Environment,
+        step: &Step,
+        assignment: StackAssignment,
+        mut settings: Settings,
+        news: Vec<String>,
+    ) -> Result<Prepared> {
+        self.check_images(&environment.name, &assignment, &settings)?;
         let image =
             self.choose_image(&mut settings, step.action, assignment.image.as_deref()).await?;
         let own_outputs: OutputMap = match &assignment.outputs {
@@ -68,8 +82,7 @@ impl Worker {
         let mut secrets: BTreeSet<_> =
             settings.sensitive.iter().chain(given.values()).cloned().collect();
         let mut env = settings.env.clone();
-        env.extend(given);
-        env.extend(context_variables(environment, step, &assignment));
+        env.extend(given.into_iter().chain(context_variables(environment, step, &assignment)));
         if settings.own_backend.is_none() {
             let token = self.store.step_token(environment, step.attempt()).await?;
             env.extend(self.backend_variables(environment, step, &assignment, &token));
@@ -90,9 +103,7 @@ impl Worker {
             Action::Hook(..) => Supply::default(),
             _ => self.supply_providers(&image, &settings).await?,
         };
-        if supply.cache.is_some() {
-            supply.write(&inputs, &settings)?;
-        }
+        supply.write(&inputs, &settings)?;
         let script = script(step.action, &assignment, &settings, &supply)?;
         ensure!(
             !script.contains('\0') && env.values().all(|value| !value.contains('\0')),
@@ -103,23 +114,27 @@ impl Worker {
         let timeout = hook_of(step.action, &settings)
             .and_then(|hook| hook.timeout)
             .unwrap_or(settings.timeout);
+        let timeout = self.allowed_timeout(&environment.name, timeout);
+        let launchers = supply.providers.iter().map(Cached::launcher_hash).collect();
         let StackAssignment { name, home, purpose, outputs, unconverged, .. } = assignment;
-        let subject = Subject::Stack(Box::new(StackContext {
+        let stack = StackContext {
             name,
             home,
             purpose,
             settings,
             fingerprint,
-            launchers: supply.providers.iter().map(Cached::launcher_hash).collect(),
+            news,
+            launchers,
             outputs,
             unconverged,
-        }));
-        let context = Context {
-            secrets,
-            own_secrets,
-            ..self.new_context(environment, step, timeout, subject)
         };
-        Ok(Preparation::Ready(Box::new(Prepared { image, inputs, context, cache: supply.cache })))
+        let context = self.new_context(environment, step, timeout, Subject::Stack(Box::new(stack)));
+        Ok(Prepared {
+            image,
+            inputs,
+            context: Context { secrets, own_secrets, ..context },
+            cache: supply.cache,
+        })
     }
 
     /// Given as variables, these are not frozen into a saved plan, as `-backend-config` would be.
@@ -152,6 +167,9 @@ impl Worker {
         outputs: &OutputMap,
     ) -> Result<Variables> {
         self.store.get_file(&assignment.workspace, &inputs.path(WORKSPACE)).await?;
+        if let Some(source) = &assignment.overlay {
+            self.store.get_file(source, &inputs.path(OVERLAY)).await?;
+        }
         let plan = assignment.plan.as_ref();
         match action {
             Action::Hook(HookPoint::AfterPlan | HookPoint::BeforeApply, _) => {

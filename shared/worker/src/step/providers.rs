@@ -66,6 +66,9 @@ pub struct Supply {
 impl Supply {
     /// The launchers and, before the first plan, a lock file that allows them.
     pub fn write(&self, inputs: &Inputs, settings: &Settings) -> Result<()> {
+        if self.providers.is_empty() {
+            return Ok(());
+        }
         let mut files: Vec<_> = self.providers.iter().map(Cached::launcher_file).collect();
         if settings.planned.is_none() {
             let entry = |wanted: &Wanted| match self
@@ -139,6 +142,14 @@ impl Worker {
                 is_cached = cached.is_some(),
                 "looked in the cache"
             );
+            // The steps after the plan ask for it by its lock.
+            if let Some(cached) = &cached {
+                self.providers.set(
+                    &fill.cache,
+                    key_of(fill.engine, &cached.locked),
+                    Some(cached.clone()),
+                );
+            }
             self.providers.set(&fill.cache, *key, cached);
         }
         Ok(())

@@ -83,8 +83,6 @@ fn set_up(
         && supply.is_whole
         && settings.planned.as_ref().is_some_and(|planned| !planned.needs_init)
         && !settings.has_hook(&[HookPoint::AfterPlan, HookPoint::BeforeApply]);
-    let is_lock_guessed = has_launchers
-        && settings.has_remote_modules
-        && !settings.providers.iter().any(Wanted::is_locked);
+    let is_lock_guessed = has_launchers && !settings.providers.iter().any(Wanted::is_locked);
     if is_ready { unpack } else { unpack + &commands.init(is_lock_guessed) }
 }
