@@ -13,6 +13,7 @@ mod reads;
 mod settings;
 mod stack;
 mod variables;
+mod wiring;
 pub mod yaml;
 
 pub use boundary::Boundary;

@@ -8,10 +8,10 @@ use std::{
 use anyhow::Result;
 use lifecycle::{HookOutline, HookPoint, Outline, When};
 use protocol::{Period, StackName};
-use terraform::{Module, Setting};
+use terraform::Module;
 
 use crate::{
-    Boundary, Files, Hook, Input, Settings, backend,
+    Boundary, Files, Hook, Settings, backend,
     manifest::{HookEntry, Manifest, StackEntry, StateOwner},
     yaml::{At, File, suggest},
 };
@@ -145,7 +145,7 @@ impl Reader<'_> {
         ))
     }
 
-    fn stack_named(&self, text: &str, at: &At<String>) -> Result<StackName> {
+    pub fn stack_named(&self, text: &str, at: &At<String>) -> Result<StackName> {
         let found =
             self.names.iter().find(|name| name.as_str() == text).map(|name| (*name).clone());
         let hint = || suggest(text, self.names.iter().map(|name| name.as_str()));
@@ -270,88 +270,6 @@ impl Reader<'_> {
                 "it is relative to the stack's folder",
             )),
             None => Ok(()),
-        }
-    }
-
-    /// The top level reaches the stacks that declare a variable. A stack's own keys win over it.
-    fn wire(&self, name: &At<StackName>, entry: &StackEntry, stack: &mut Stack) -> Result<()> {
-        let top = self.manifest;
-        for (variables, inputs, is_top) in
-            [(&top.variables, &top.inputs, true), (&entry.variables, &entry.inputs, false)]
-        {
-            if let Some(both) = inputs.keys().find(|key| variables.contains_key(key)) {
-                return Err(self.file.error(
-                    both,
-                    format!("{} is both a variable and an input", both.value),
-                    "remove one",
-                ));
-            }
-            for (key, value) in variables {
-                if self.takes(name, stack, key, is_top)? {
-                    stack.settings.inputs.remove(key.as_str());
-                    stack
-                        .settings
-                        .values
-                        .insert(key.value.clone(), Setting::Json(value.to_value(self.file)));
-                }
-            }
-            for (key, text) in inputs {
-                let input = self.input(text)?;
-                let is_own_output =
-                    matches!(&input, Input::Output { stack, .. } if *stack == name.value);
-                if self.takes(name, stack, key, is_top)? && !(is_top && is_own_output) {
-                    stack.settings.values.remove(key.as_str());
-                    stack.settings.inputs.insert(key.value.clone(), input);
-                }
-            }
-        }
-        stack.outline.upstream.extend(stack.settings.inputs.values().filter_map(
-            |input| match input {
-                Input::Output { stack, .. } => Some(stack.clone()),
-                Input::EnvironmentName => None,
-            },
-        ));
-        Ok(())
-    }
-
-    fn takes(
-        &self,
-        name: &StackName,
-        stack: &Stack,
-        variable: &At<String>,
-        is_top: bool,
-    ) -> Result<bool> {
-        let declared = &stack.module.variables;
-        if declared.contains_key(variable.as_str()) || (stack.is_open_ended() && !is_top) {
-            return Ok(true);
-        }
-        if is_top {
-            return Ok(false);
-        }
-        let problem = format!("stack {name} declares no variable `{}`", variable.value);
-        Err(self.file.error(
-            variable,
-            problem,
-            suggest(variable, declared.keys().map(String::as_str)),
-        ))
-    }
-
-    fn input(&self, text: &At<String>) -> Result<Input> {
-        match text.split_once('.') {
-            Some(("ebb", "environment")) => Ok(Input::EnvironmentName),
-            Some((stack, output))
-                if stack != "ebb" && !output.is_empty() && !output.contains(['.', '[']) =>
-            {
-                Ok(Input::Output {
-                    stack: self.stack_named(stack, text)?,
-                    output: output.to_owned(),
-                })
-            }
-            _ => Err(self.file.error(
-                text,
-                format!("`{}` is not an input", text.value),
-                "write STACK.OUTPUT or ebb.environment",
-            )),
         }
     }
 }

@@ -1,7 +1,8 @@
 //! A saved plan as text and as Markdown. In both, replacements and deletions come first.
 
 use protocol::{
-    diff::{PlanDiff, ResourceAction, StackDiff},
+    StackName,
+    diff::{PlanDiff, ResourceAction, ResourceDiff, StackDiff},
     report::StackResult,
     status::Difference,
 };
@@ -19,15 +20,18 @@ pub fn difference(one: &Difference) -> String {
 /// A heading, and the lines under it.
 type Entry = (String, Vec<String>);
 
-fn entries(diff: &PlanDiff) -> Vec<Entry> {
-    let mut resources: Vec<_> = diff
-        .stacks
-        .iter()
-        .flat_map(|(name, stack)| stack.resources.iter().map(move |one| (name, one)))
-        .collect();
+/// Replacements and deletions first, whichever stack they are in.
+pub fn gravest_first(diff: &PlanDiff) -> Vec<(&StackName, &ResourceDiff)> {
+    let stacks = diff.stacks.iter();
+    let mut resources = Vec::from_iter(
+        stacks.flat_map(|(name, stack)| stack.resources.iter().map(move |one| (name, one))),
+    );
     resources.sort_by_key(|(_, resource)| resource.action as u8);
+    resources
+}
 
-    let resources = resources.into_iter().map(|(stack, resource)| {
+fn entries(diff: &PlanDiff) -> Vec<Entry> {
+    let resources = gravest_first(diff).into_iter().map(|(stack, resource)| {
         let (sign, line): (_, fn(&Difference) -> String) = match resource.action {
             ResourceAction::Create => ("+", |one| format!("{}: {}", one.attribute, one.after)),
             ResourceAction::Delete | ResourceAction::Forget => {
@@ -150,7 +154,7 @@ fn append_within(text: &mut String, more: &str, limit: usize) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use protocol::{RunId, diff::ResourceDiff, report::Changes};
+    use protocol::{RunId, report::Changes};
 
     use super::*;
 

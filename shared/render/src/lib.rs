@@ -4,6 +4,6 @@ mod diff;
 mod environment;
 mod text;
 
-pub use diff::{code_span, diff_markdown, diff_text};
+pub use diff::{code_span, diff_markdown, diff_text, gravest_first};
 pub use environment::{age, asker, expiry, findings, history, list, outputs, status, tokens};
 pub use text::{count, duration, inert, table, value};

@@ -8,6 +8,8 @@ use crate::{Error, Result};
 
 /// The format that this release writes. It reads no later one.
 pub const FORMAT: u32 = 1;
+/// Far above what the largest message unpacks to.
+const LARGEST: u64 = 256 << 20;
 const HEADER: &str = "Ebb-Format";
 
 pub fn headers() -> HeaderMap {
@@ -37,7 +39,10 @@ pub fn encode(value: &impl Serialize) -> Result<Bytes> {
 
 pub fn decode<T: DeserializeOwned>(message: &StreamMessage) -> Result<T> {
     check(&message.subject, &message.headers)?;
-    let json = zstd::decode_all(&message.payload[..])
+    // With its size known, it needs none of a stream's buffers.
+    let size =
+        zstd::zstd_safe::get_frame_content_size(&message.payload).ok().flatten().unwrap_or(0);
+    let json = zstd::bulk::decompress(&message.payload, size.min(LARGEST) as usize)
         .map_err(|error| Error::damaged(&message.subject, error))?;
     serde_json::from_slice(&json).map_err(|error| Error::damaged(&message.subject, error))
 }

@@ -2,10 +2,13 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use futures_util::{StreamExt, stream};
 use lifecycle::{Environment, Input};
 use protocol::{EnvironmentName, Timestamp};
 
 use crate::{Error, Result, Store, format, layout::Stream};
+
+const READERS: usize = 32;
 
 fn subject(name: impl std::fmt::Display) -> String {
     Stream::Records.subject(format!("environment.{name}"))
@@ -18,21 +21,43 @@ impl Store {
 
     /// Every record, by name, and apart from them the errors of those that cannot be read.
     pub async fn environments(&self) -> Result<(Vec<Environment>, Vec<Error>)> {
+        let last = self.last(Stream::Records, &Stream::Records.subject(">")).await?;
+        let last = last.map_or(0, |message| message.sequence);
+        // Each read is a round trip, so many stretches of the stream are read at once.
+        let length = (last / 256).max(64);
+        let stretch =
+            |after| tokio::spawn(self.clone().read_stretch(after, last.min(after + length)));
+        let mut stretches =
+            stream::iter((0..last).step_by(length as usize)).map(stretch).buffered(READERS);
+        let mut read = Vec::new();
+        while let Some(stretch) = stretches.next().await {
+            read.extend(stretch.map_err(std::io::Error::from)??);
+        }
         // A record that is written meanwhile moves to the end, and so is seen again, never missed.
-        let mut tail = self.tail(Stream::Records, subject("*"), format::decode::<Environment>);
+        read.extend(self.clone().read_stretch(last, u64::MAX).await?);
         let (mut environments, mut errors) = (BTreeMap::new(), Vec::new());
-        loop {
-            match tail.next().await {
-                Ok(Some(environment)) => {
-                    drop(environments.insert(environment.name.clone(), environment))
-                }
-                Ok(None) => return Ok((environments.into_values().collect(), errors)),
-                Err(error @ (Error::Damaged { .. } | Error::NewerFormat { .. })) => {
-                    errors.push(error)
-                }
-                Err(error) => return Err(error),
+        for record in read {
+            match record {
+                Ok(environment) => drop(environments.insert(environment.name.clone(), environment)),
+                Err(error) => errors.push(error),
             }
         }
+        Ok((environments.into_values().map(|boxed| *boxed).collect(), errors))
+    }
+
+    async fn read_stretch(
+        self,
+        mut after: u64,
+        through: u64,
+    ) -> Result<Vec<Result<Box<Environment>>>> {
+        let mut records = Vec::new();
+        while let Some(message) = self.next(Stream::Records, &subject("*"), after).await?
+            && message.sequence <= through
+        {
+            after = message.sequence;
+            records.push(format::decode(&message));
+        }
+        Ok(records)
     }
 
     /// Puts an input to an environment, publishes what follows, and gives the record after it.

@@ -8,14 +8,16 @@ mod mask;
 mod module;
 mod plan;
 pub mod providers;
+mod remote;
 mod state;
 mod transcript;
 mod values;
 
 pub use commands::{BACKEND_OVERRIDE, Commands, Engine, files};
 pub use mask::Mask;
-pub use module::{Backend, MODULE_INDEX, Module, Remote, Variable, downloaded_modules};
+pub use module::{Backend, Module, Variable};
 pub use plan::{Diff, PlanDetails};
+pub use remote::{MODULE_INDEX, Remote, downloaded_modules};
 pub use state::{Output, OutputMap, StateFile};
 pub use transcript::{Creation, Summary, Transcript};
 pub use values::{Setting, Values, parse_var_file};

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use maud::{Markup, html};
 use protocol::{StackName, status::EnvironmentStatus};
 
-use super::layout::tone;
+use super::layout::{badge, tone};
 
 const WIDTH: usize = 176;
 const HEIGHT: usize = 56;
@@ -70,7 +70,9 @@ pub fn draw(mut graph: Graph, status: &EnvironmentStatus) -> Markup {
     };
     html! {
         @if graph.is_empty() { p.muted { "It has no stacks." } } @else {
-            div.scroll {
+            // A phone has room for the order, and not for the picture.
+            ol.phone-only { @for name in columns.iter().flatten() { li { (name) " " (badge(result_of(name, status))) } } }
+            div.scroll.wide-only {
                 svg.graph width=(columns.len() * COLUMN + 4 - (COLUMN - WIDTH)) height=(rows * ROW + 4 - (ROW - HEIGHT)) role="group" aria-label="Stacks, each to the right of those that it needs" {
                     @for edge in &edges { path d=(curve(edge)) {} }
                     @for name in columns.iter().flatten() { (node(name, corners[name], status)) }
@@ -80,11 +82,14 @@ pub fn draw(mut graph: Graph, status: &EnvironmentStatus) -> Markup {
     }
 }
 
+fn result_of(name: &StackName, status: &EnvironmentStatus) -> String {
+    let in_run = status.run.as_ref().and_then(|run| run.stacks.get(name));
+    in_run.map_or("stored".into(), |stack| stack.result.to_string())
+}
+
 fn node(name: &StackName, (x, y): (usize, usize), status: &EnvironmentStatus) -> Markup {
     let run = status.run.as_ref();
-    let result = run
-        .and_then(|run| run.stacks.get(name))
-        .map_or("stored".into(), |stack| stack.result.to_string());
+    let result = result_of(name, status);
     let resources = status.stacks.get(name).map_or(0, |stack| stack.resources);
     let link = run
         .map(|run| format!("/environments/{}/runs/{}?stack={name}", status.environment, run.run));

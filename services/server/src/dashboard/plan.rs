@@ -62,14 +62,8 @@ pub async fn page(
     Ok(Page::new(format!("Plan for {name}"), main).seen_by(&session, Some(&name)))
 }
 
-/// Replacements and deletions first, whichever stack they are in.
 fn changes(diff: &PlanDiff) -> Markup {
-    let mut resources: Vec<_> = diff
-        .stacks
-        .iter()
-        .flat_map(|(name, stack)| stack.resources.iter().map(move |one| (name, one)))
-        .collect();
-    resources.sort_by_key(|(_, resource)| resource.action as u8);
+    let resources = render::gravest_first(diff);
     let outputs: Vec<_> =
         diff.stacks.iter().filter(|(_, stack)| !stack.outputs.is_empty()).collect();
     html! {
