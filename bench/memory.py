@@ -51,7 +51,7 @@ async def state(ebb: Installation, name: str, size: int) -> int:
             "type": "terraform_data",
             "name": f"r{number}",
             "provider": 'provider["terraform.io/builtin/terraform"]',
-            "instances": [{"schema_version": 0, "attributes": {"id": os.urandom(25_000).hex()}}],
+            "instances": [{"attributes": {"id": str(number), "input": os.urandom(25_000).hex()}}],
         }
         for number in range(size // 50_000)
     ]

@@ -163,3 +163,25 @@ fn a_full_store_is_reported_as_such() {
         .write("noise", &(0..6 << 20).map(|_| random.alphanumeric()).collect::<String>());
     assert_has(ebb.exits(1, "up pr-1").stderr, "the JetStream store is full");
 }
+
+#[test]
+fn a_list_of_more_records_than_one_batch_has_each_once() {
+    let mut ebb = Ebb::set_up("tofu");
+    ebb.run_services(&["destroyer"]);
+    let names = Vec::from_iter((0..600).map(|number| format!("pr-{number:03}")));
+    for name in &names {
+        ebb.broker.publish(&format!("ebb.request.destroy.{name}"), "");
+    }
+    let forgettable = || {
+        let tasks = ebb.json("gc --dry-run --retention 1ms");
+        Vec::from_iter(
+            tasks
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter_map(|task| Some(task["environment"].as_str()?.to_owned())),
+        )
+    };
+    wait_until("every record", || forgettable().len() >= names.len());
+    assert_eq!(forgettable(), names);
+}

@@ -147,29 +147,37 @@ pub fn asker(run: &RunHistory) -> String {
         .map_or(asker.to_owned(), |approver| format!("{asker}, approved by {approver}"))
 }
 
+/// A run's id and notes stand on lines of their own, so that it all fits 80 columns.
 pub fn history(runs: &[RunHistory]) -> String {
-    let mut rows = vec![row([&"REQUESTED", &"KIND", &"BY", &"RESULT", &"TOOK", &"RUN", &"NOTE"])];
-    for run in runs {
-        let report = &run.report;
-        let took =
-            run.finished_at.map(|end| duration(end.since(run.requested_at))).unwrap_or_default();
-        let notes = report
+    let cells = |run: &RunHistory| {
+        let took = run.finished_at.map(|end| duration(end.since(run.requested_at)));
+        row([
+            &run.requested_at,
+            &run.report.kind,
+            &run.report.result,
+            &took.unwrap_or_default(),
+            &asker(run),
+        ])
+    };
+    let details = |RunHistory { report, .. }: &RunHistory| {
+        let of_stacks = report
             .stacks
             .iter()
             .filter_map(|(name, stack)| Some(format!("{name}: {}", stack.note.as_ref()?)));
-        let notes: Vec<_> = report.reason.clone().into_iter().chain(notes).collect();
-        let note = console::truncate_str(&notes.join("; "), 100, "...").into_owned();
-        rows.push(row([
-            &run.requested_at,
-            &report.kind,
-            &asker(run),
-            &report.result,
-            &took,
-            &report.run,
-            &note,
-        ]));
-    }
-    table(&rows)
+        let lines = [format!("run {}", report.run)]
+            .into_iter()
+            .chain(report.reason.clone())
+            .chain(of_stacks);
+        lines
+            .map(|line| {
+                format!("  {}\n", console::truncate_str(&line.replace('\n', " "), 78, "..."))
+            })
+            .collect()
+    };
+    let heading = row([&"REQUESTED", &"KIND", &"RESULT", &"TOOK", &"BY"]);
+    let rows = table(&Vec::from_iter([heading].into_iter().chain(runs.iter().map(cells))));
+    let details = [String::new()].into_iter().chain(runs.iter().map(details));
+    rows.lines().zip(details).map(|(row, details)| format!("{row}\n{details}")).collect()
 }
 
 pub fn tokens(tokens: &[protocol::token::Token]) -> String {

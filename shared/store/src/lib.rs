@@ -1,7 +1,7 @@
 //! Internal to ebb: records, queues, objects and logs in JetStream. The only user of async-nats.
 //!
-//! Everything is a plain stream, and is read from the stream's leader one message at a time. So no
-//! read is stale, a reader can resume anywhere, and a client needs no right to create consumers.
+//! Everything is a plain stream, and is read from the stream's leader, but for the middle of a
+//! long scan. So no read is stale, a reader can resume anywhere, and a client needs no right to create consumers.
 
 mod connection;
 mod error;
@@ -18,6 +18,7 @@ mod records;
 mod registry;
 mod requests;
 mod retention;
+mod scan;
 mod setup;
 mod signing;
 mod tokens;

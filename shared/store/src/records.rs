@@ -1,14 +1,12 @@
 //! Environments' records: read, decide, compare-and-set, publish.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
 use lifecycle::{Environment, Input};
 use protocol::{EnvironmentName, Timestamp};
+use tokio::task::spawn_blocking;
 
 use crate::{Error, Result, Store, format, layout::Stream};
-
-const READERS: usize = 32;
 
 fn subject(name: impl std::fmt::Display) -> String {
     Stream::Records.subject(format!("environment.{name}"))
@@ -21,43 +19,27 @@ impl Store {
 
     /// Every record, by name, and apart from them the errors of those that cannot be read.
     pub async fn environments(&self) -> Result<(Vec<Environment>, Vec<Error>)> {
-        let last = self.last(Stream::Records, &Stream::Records.subject(">")).await?;
-        let last = last.map_or(0, |message| message.sequence);
-        // Each read is a round trip, so many stretches of the stream are read at once.
-        let length = (last / 256).max(64);
-        let stretch =
-            |after| tokio::spawn(self.clone().read_stretch(after, last.min(after + length)));
-        let mut stretches =
-            stream::iter((0..last).step_by(length as usize)).map(stretch).buffered(READERS);
-        let mut read = Vec::new();
-        while let Some(stretch) = stretches.next().await {
-            read.extend(stretch.map_err(std::io::Error::from)??);
-        }
         // A record that is written meanwhile moves to the end, and so is seen again, never missed.
-        read.extend(self.clone().read_stretch(last, u64::MAX).await?);
-        let (mut environments, mut errors) = (BTreeMap::new(), Vec::new());
-        for record in read {
-            match record {
-                Ok(environment) => drop(environments.insert(environment.name.clone(), environment)),
-                Err(error) => errors.push(error),
+        let (mut scan, mut decoding) = (self.scan(Stream::Records, subject("*")), Vec::new());
+        while let Some(batch) = scan.next_batch().await? {
+            decoding.push(spawn_blocking(move || {
+                Vec::from_iter(batch.iter().map(format::decode::<Environment>))
+            }));
+        }
+        let (mut environments, mut errors) = (Vec::new(), Vec::new());
+        for batch in decoding {
+            for record in batch.await.map_err(std::io::Error::from)? {
+                match record {
+                    Ok(environment) => environments.push(environment),
+                    Err(error) => errors.push(error),
+                }
             }
         }
-        Ok((environments.into_values().map(|boxed| *boxed).collect(), errors))
-    }
-
-    async fn read_stretch(
-        self,
-        mut after: u64,
-        through: u64,
-    ) -> Result<Vec<Result<Box<Environment>>>> {
-        let mut records = Vec::new();
-        while let Some(message) = self.next(Stream::Records, &subject("*"), after).await?
-            && message.sequence <= through
-        {
-            after = message.sequence;
-            records.push(format::decode(&message));
-        }
-        Ok(records)
+        // Of two readings of a record, the later one stays.
+        environments.reverse();
+        environments.sort_by_cached_key(|environment| environment.name.clone());
+        environments.dedup_by(|earlier, later| earlier.name == later.name);
+        Ok((environments, errors))
     }
 
     /// Puts an input to an environment, publishes what follows, and gives the record after it.

@@ -1,6 +1,6 @@
 //! Taking requests and acks into records. Neither waits for a step slot.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use anyhow::Result;
 use lifecycle::{Environment, Input, Role};
@@ -11,26 +11,36 @@ use protocol::{
     request::Verb,
 };
 use store::Delivery;
-use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep};
 
 use crate::Worker;
 
 /// Checking a large source takes a while, and must not keep other environments waiting.
-const REQUESTS_AT_ONCE: usize = 16;
+pub(crate) const REQUESTS_AT_ONCE: usize = 16;
+/// The longest that a burst of requests keeps a step from being taken.
+const PRECEDENCE: Duration = Duration::from_secs(10);
 pub(crate) const RETRY_DELAY: Duration = Duration::from_secs(2);
 
 impl Worker {
     pub(crate) async fn take_requests(&self, role: Role) -> Result<()> {
         let queue = self.store.request_queue(role).await?;
-        let room = Arc::new(Semaphore::new(REQUESTS_AT_ONCE));
+
         loop {
-            let permit = room.clone().acquire_owned().await?;
+            let permit = self.intake.clone().acquire_owned().await?;
             let (worker, delivery) = (self.clone(), queue.next().await);
             tokio::spawn(async move {
                 let outcome = delivery.while_doing(worker.wake_for_request(role, &delivery)).await;
                 answer(&delivery, outcome).await;
                 drop(permit);
             });
+        }
+    }
+
+    /// A request is cheap and may make a queued step needless, while a container takes the CPU.
+    pub(crate) async fn let_requests_go_first(&self) {
+        let deadline = Instant::now() + PRECEDENCE;
+        while self.intake.available_permits() < REQUESTS_AT_ONCE / 2 && Instant::now() < deadline {
+            sleep(Duration::from_millis(50)).await;
         }
     }
 

@@ -33,7 +33,7 @@ use runner::Runner;
 pub use serve::{main, serve};
 pub use settings::Settings;
 use store::{Patience, Store};
-use tokio::sync::broadcast;
+use tokio::sync::{Semaphore, broadcast};
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
@@ -52,6 +52,8 @@ pub struct Worker {
     attended: Arc<Mutex<HashSet<(EnvironmentName, StepId)>>>,
     /// Those tasks.
     steps: TaskTracker,
+    /// Room for requests that are being read.
+    intake: Arc<Semaphore>,
     /// Names the environments whose records have news for their steps.
     stop_signals: broadcast::Sender<EnvironmentName>,
 }
@@ -81,6 +83,7 @@ impl Worker {
             role,
             attended: Arc::default(),
             steps: TaskTracker::new(),
+            intake: Arc::new(Semaphore::new(intake::REQUESTS_AT_ONCE)),
             stop_signals: broadcast::channel(256).0,
         })
     }

@@ -52,7 +52,7 @@ pub async fn confirm(
             format!("Extend {name}?"),
             html! {
                 p { "It expires " (render::expiry(&status)) "." }
-                label for="ttl" { "Time to live from now, such as 8h or 3d" }
+                label for="ttl" { "Time from now, such as 8h or 3d" }
                 input #ttl name="ttl" value="8h" autofocus;
             },
             html! { button.primary { "Extend" } button name="keep" value="true" { "Keep for good" } },
