@@ -36,7 +36,7 @@ struct Visit {
 
 enum Visitor {
     Step(Attempt),
-    Admin(Call),
+    Admin(Caller),
 }
 
 /// How the engine names a lock, in a body and in a query.
@@ -84,10 +84,7 @@ impl FromRequestParts<Store> for Visit {
             });
             let unknown =
                 || Problem::invalid(format!("{name} has no stack {stack} with managed state"));
-            (
-                managed.ok_or_else(unknown)?,
-                Visitor::Admin(Call { store: store.clone(), caller, name }),
-            )
+            (managed.ok_or_else(unknown)?, Visitor::Admin(caller))
         };
         Ok(Self { store: store.clone(), environment, stack, visitor })
     }
@@ -129,7 +126,8 @@ async fn write(
 ) -> Result<()> {
     let attempt = match visitor {
         // The engine has checked the lineage, or was told not to.
-        Visitor::Admin(call) => {
+        Visitor::Admin(caller) => {
+            let call = Call { store, caller, name: environment.name };
             return api::state::push(&call, stack, body, true, lock.id).await.map(drop);
         }
         Visitor::Step(attempt) => attempt,
@@ -141,11 +139,11 @@ async fn write(
 }
 
 async fn lock(
-    Visit { store, stack, visitor, .. }: Visit,
+    Visit { store, environment, stack, visitor }: Visit,
     method: Method,
     body: Bytes,
 ) -> Result<Response> {
-    let Visitor::Admin(Call { caller, name, .. }) = visitor else { return Err(denied()) };
+    let Visitor::Admin(caller) = visitor else { return Err(denied()) };
     // `force-unlock` may send no body.
     let LockId { id } = serde_json::from_slice(&body).unwrap_or_default();
     let id = id.filter(|id| !id.is_empty() && id.len() <= limits::SHORT_TEXT);
@@ -157,7 +155,7 @@ async fn lock(
         ("UNLOCK", id) => (Input::Unlock { stack: stack.clone(), id }, None),
         _ => return Err(Problem::invalid("this is no call of the HTTP backend")),
     };
-    let after = store.decide(&name, input).await?;
+    let after = store.decide(&environment.name, input).await?;
     let held = after.locks.get(&stack);
     if held.map(|lock| &lock.id) == wanted.as_ref() {
         return Ok(StatusCode::OK.into_response());

@@ -77,7 +77,7 @@ pub async fn push(
         output.sensitive |= shown.get(name).is_some_and(|shown| shown.sensitive);
     }
     let writer = Writer::Push {
-        outputs: worker::outputs::put(store, outputs, &BTreeSet::new(), None).await?,
+        outputs: worker::outputs::put(store, outputs, &BTreeSet::new(), None).await?.into(),
         lock,
     };
     let after = store

@@ -75,7 +75,7 @@ impl Environment {
             }
             Ask::Plan { .. } => self.check_room_to_read(),
             Ask::Drift => self.check_exists().and_then(|()| self.check_room_to_read()),
-            Ask::Apply { id, saved } => self.check_applicable(id, saved.as_ref()),
+            Ask::Apply { id, saved } => self.check_applicable(id, saved.as_deref()),
             Ask::Destroy { options, order, decided_on, .. } => {
                 self.check_not_behind(*order)?;
                 if self.holds_destroys() {
@@ -155,7 +155,7 @@ impl Environment {
             }
             Ask::Apply { id: plan, saved: Some(saved) } => {
                 let job = Job::Apply { plan: plan.clone(), destroy: saved.blueprint.is_none() };
-                self.accept_apply(new_run(job, None), &plan, saved);
+                self.accept_apply(new_run(job, None), &plan, *saved);
             }
             Ask::Destroy { .. } if self.holds_destroys() => {
                 self.enqueue(new_run(Job::HeldDestroy, None))
@@ -194,7 +194,7 @@ impl Environment {
                 self.lifetime.renew(self.cursor, self.now());
                 self.lifetime.take_manifest_ttl(blueprint.ttl.or(self.rules.default_ttl));
                 self.retry = None;
-                self.enqueue(Run { source: Some(Source::Ready(blueprint)), ..run });
+                self.enqueue(Run { source: Some(Source::Ready(blueprint.into())), ..run });
             }
             None => {
                 self.mark_destroy(None, run.cause);

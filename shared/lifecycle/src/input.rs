@@ -79,7 +79,7 @@ pub enum Ask {
     },
     Apply {
         id: PlanId,
-        saved: Option<SavedPlan>,
+        saved: Option<Box<SavedPlan>>,
     },
     Destroy {
         source: Option<Source>,
@@ -111,7 +111,7 @@ pub enum Ask {
 pub enum Source {
     /// What to fetch, and the variables to go with it.
     Git(Object),
-    Ready(Blueprint),
+    Ready(Box<Blueprint>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -160,7 +160,7 @@ pub struct StepResult {
 #[derive(Clone, Debug)]
 pub enum Outcome {
     Succeeded,
-    Fetched(Blueprint),
+    Fetched(Box<Blueprint>),
     Planned(Box<Plan>),
     /// The values that the stack reads are those of its snapshot.
     SameInputs,

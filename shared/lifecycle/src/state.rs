@@ -38,7 +38,7 @@ pub enum Writer {
     Unreadable(Attempt),
     /// A person, with the outputs that the pushed state holds.
     Push {
-        outputs: Outputs,
+        outputs: Box<Outputs>,
         lock: Option<String>,
     },
 }
@@ -109,7 +109,7 @@ impl Environment {
             stack.unaccounted.retain(|resource| !is_in_state(resource, ids));
         }
         if let Writer::Push { outputs, .. } = writer {
-            stack.outputs = Some(outputs);
+            stack.outputs = Some(*outputs);
             self.overtake_lost_steps(name);
         }
 

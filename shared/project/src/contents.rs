@@ -203,7 +203,8 @@ impl<'a> Contents<'a> {
             let entry = entry.context("cannot read the source")?;
             let (path, metadata) = (entry.path().to_owned(), entry.metadata()?);
             // A pattern can match below a linked folder, whose own name it does not match.
-            if !is_wanted(&path) && !(self.is_survey && metadata.is_symlink() && path.is_dir()) {
+            let may_hold_matches = self.is_survey && metadata.is_symlink() && path.is_dir();
+            if !is_wanted(&path) && !may_hold_matches {
                 continue;
             }
             if metadata.is_dir() {

@@ -211,7 +211,7 @@ impl Worker {
             self.check_policy(&origin.environment, |rule| rule.check_source(source, false))?;
             self.claim_backends(origin, blueprint).await?;
         }
-        Ok(Ask::Apply { id: apply.plan, saved })
+        Ok(Ask::Apply { id: apply.plan, saved: saved.map(Box::new) })
     }
 
     async fn read_destroy(

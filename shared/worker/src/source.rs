@@ -115,7 +115,7 @@ impl Worker {
                     .context("cannot read the source")?;
                 let code =
                     Code { archive, sha256: object.sha256, path, git: None, commit: source.commit };
-                self.blueprint(origin, code, variables).await.map(Source::Ready)
+                self.blueprint(origin, code, variables).await.map(Box::new).map(Source::Ready)
             }
             _ => bail!("a source takes either `git`, with `ref`, or `bundle`"),
         }

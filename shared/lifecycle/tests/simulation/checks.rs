@@ -29,10 +29,10 @@ pub struct Witness {
 }
 
 fn is_teardown(ask: &Ask) -> bool {
-    matches!(
-        ask,
-        Ask::Destroy { .. } | Ask::Apply { saved: Some(SavedPlan { blueprint: None, .. }), .. }
-    )
+    match ask {
+        Ask::Apply { saved: Some(saved), .. } => saved.blueprint.is_none(),
+        _ => matches!(ask, Ask::Destroy { .. }),
+    }
 }
 
 impl World {

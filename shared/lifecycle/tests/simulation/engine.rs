@@ -129,7 +129,7 @@ impl World {
                 result.outcome = Outcome::Planned(Box::new(self.plan(&stack)))
             }
             (Action::Fetch, _) if succeeds => {
-                result.outcome = Outcome::Fetched(self.random_blueprint())
+                result.outcome = Outcome::Fetched(self.random_blueprint().into())
             }
             _ => {}
         }

@@ -91,7 +91,7 @@ impl World {
         if self.mishap(6) {
             Source::Git(self.object("git"))
         } else {
-            Source::Ready(self.random_blueprint())
+            Source::Ready(self.random_blueprint().into())
         }
     }
 
@@ -134,7 +134,7 @@ impl World {
                 let index = if self.mishap(4) { self.random.usize(..=newest) } else { newest };
                 Ask::Apply {
                     id: self.saved_plans[index].id(),
-                    saved: Some(self.saved_plans[index].clone()),
+                    saved: Some(self.saved_plans[index].clone().into()),
                 }
             }
             17 => Ask::Cancel,

@@ -164,7 +164,7 @@ impl Worker {
             .await
         };
         match blueprint.await {
-            Ok(blueprint) => Ok(Outcome::Fetched(blueprint).into()),
+            Ok(blueprint) => Ok(Outcome::Fetched(blueprint.into()).into()),
             Err(error) if is_transient(&error) => Err(error),
             Err(error) => Ok(Outcome::Refused(refusal_of(error)).into()),
         }
