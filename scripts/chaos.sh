@@ -10,7 +10,7 @@ source "$(dirname "$0")/lib.sh"
 
 PATH=$PATH:/usr/sbin
 have dockerd || die "dockerd is not installed"
-have ip || scripts/need.sh iproute2
+scripts/need.sh ip
 
 image=ebb-step:local
 image_id=$(docker image inspect --format '{{.Id}}' "$image") || die "run \`make images\` first"
