@@ -1,12 +1,12 @@
 # Every target does its own set-up, on Linux with Rust and Docker.
 
-# Without this, Terraform checks for updates over the network.
-export CHECKPOINT_DISABLE := 1
+# Many end-to-end tests spend their time waiting, so one more runs at once than there are cores.
+export RUST_TEST_THREADS ?= $(shell expr $$(nproc) + 1)
 
 python_files = $(shell git ls-files '*.py')
 
 .PHONY: help demo test test-aws test-scale test-cluster test-mutants simulate chaos lint up down
-.PHONY: bench dist release browser build images stack-images jq python
+.PHONY: bench dist release build images stack-images jq test-tools lint-tools python
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -14,7 +14,7 @@ help: ## List the targets
 demo: stack-images jq ## Bring an example up, then destroy another in mid-apply
 	@scripts/demo.sh
 
-test: images build python jq browser ## Run the unit, simulation and end-to-end tests
+test: test-tools images build ## Run the unit, simulation and end-to-end tests
 	cargo test --locked --workspace
 
 test-aws: stack-images jq ## Take examples/shop up and down with the AWS provider, against moto
@@ -45,7 +45,7 @@ bench: release ## Measure against Terragrunt, and the control plane; BENCH="shop
 dist: release ## Build a release archive in target/dist
 	@scripts/dist.sh
 
-lint: python ## Run rustfmt, clippy, shellcheck, actionlint, ruff and mypy
+lint: lint-tools ## Run rustfmt, clippy, shellcheck, actionlint, ruff and mypy
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	scripts/lint-shell.sh
@@ -78,8 +78,13 @@ stack-images: images build
 jq:
 	@scripts/need.sh jq
 
-browser:
-	@command -v chromedriver >/dev/null || scripts/need.sh chromium-driver
+# What the end-to-end tests and the docs' examples run on the host.
+test-tools: python
+	@scripts/need.sh chromedriver curl git jq openssl ssh-keygen sshd
+
+lint-tools: python
+	@cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt
+	@cargo clippy --version >/dev/null 2>&1 || rustup component add clippy
 
 python:
 	@scripts/python.sh
