@@ -18,8 +18,6 @@ source "$(dirname "$0")/lib.sh"
 [[ $# == 2 && $1 =~ ^(save|restore)$ && -n $file || $# == 1 && $1 == settle ]] ||
     die "usage: backup.sh save|restore FILE, or backup.sh settle"
 
-compose() { scripts/compose.sh "$@"; }
-
 only_nodes() { grep -xE 'nats(-[0-9]+)?' | sort --unique || true; }
 
 # Sets nodes, with their containers and the mounts of their volumes.
@@ -64,13 +62,8 @@ start_stopped_nodes() {
     ((${#stopped[@]} == 0)) || docker start "${stopped[@]}" >/dev/null
 }
 
-# monitor CONTAINER PAGE; prints a page of the node's monitoring port, without white space.
-monitor() {
-    local url=http://127.0.0.1:8222/$2
-    # The two NATS images have different clients.
-    docker exec "$1" sh -c "wget -qO- '$url' 2>/dev/null || curl -fsS '$url'" 2>/dev/null |
-        tr -d ' \n'
-}
+# Without white space, a page can be matched with no need for jq.
+monitor() { nats_monitor "$@" 2>/dev/null | tr -d ' \n'; }
 
 # Whether the node leads the cluster, or the leader has its answers. The health check cannot tell:
 # a node that hears the leader passes it, whether or not it is heard.

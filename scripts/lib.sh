@@ -27,6 +27,15 @@ as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
 
+compose() { scripts/compose.sh "$@"; }
+
+# nats_monitor CONTAINER PAGE; prints a page of the monitoring port, which listens only inside.
+nats_monitor() {
+    local url=http://127.0.0.1:8222/$2
+    # The two NATS images have different clients.
+    docker exec "$1" sh -c "wget -qO- '$url' 2>/dev/null || curl -fsS '$url'"
+}
+
 # conda_forge PREFIX PACKAGE...
 conda_forge() {
     local prefix=$1

@@ -2,8 +2,6 @@
 # A throwaway copy of the compose stack, for the demo and tests. It has its own name, ports and
 # secrets, so it can run beside a real one, and it is removed when the script exits.
 
-compose() { scripts/compose.sh "$@"; }
-
 # The limit turns a hang into a failure.
 ebb() { timeout --foreground 20m "${bin:?}/ebb" "$@"; }
 

@@ -30,11 +30,8 @@ start_settled() {
     find_ports
 }
 
-# The monitoring port listens only inside a node.
 streams() {
-    local url='http://127.0.0.1:8222/jsz?streams=true&config=true'
-    # The two NATS images have different clients.
-    compose exec -T nats sh -c "wget -qO- '$url' 2>/dev/null || curl -fsS '$url'" |
+    nats_monitor "$(compose ps --quiet nats)" 'jsz?streams=true&config=true' |
         jq '[.account_details[].stream_detail[]]'
 }
 

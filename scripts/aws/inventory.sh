@@ -7,7 +7,7 @@ source "$(dirname "$0")/../lib.sh"
 call() {
     local service=$1
     shift
-    scripts/compose.sh exec -T moto curl --fail --silent --show-error --max-time 120 \
+    compose exec -T moto curl --fail --silent --show-error --max-time 120 \
         --aws-sigv4 "aws:amz:us-east-1:$service" --user test:test "$@" http://127.0.0.1:5000/
 }
 
