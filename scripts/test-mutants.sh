@@ -1,28 +1,24 @@
 #!/usr/bin/env bash
 # Shows that the simulation can fail: takes one guard at a time out of a copy of `lifecycle`, and
 # expects the promise that it keeps to be reported as broken.
-set -euo pipefail
-cd "$(dirname "$0")/.."
+source "$(dirname "$0")/lib.sh"
 
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
-export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}/mutants
+export CARGO_TARGET_DIR=${bin%/*}/mutants
 
-# Arguments: the guard's name, its file, a sed script that removes it, and the expected report.
+# expect_caught GUARD FILE SED_SCRIPT REPORT
 expect_caught() {
-  local file=shared/lifecycle/src/$2 output
-  git ls-files -z | xargs -0 cp --parents --target-directory "$copy"
-  sed -i "$3" "$copy/$file"
-  if cmp -s "$file" "$copy/$file"; then
-    echo "$1: $file no longer has the line that this script changes" >&2
-    exit 1
-  fi
-  if output=$(cd "$copy" && cargo test --locked -p ebb-lifecycle --test simulation 2>&1) ||
-    ! grep -q "$4" <<<"$output"; then
-    printf '%s: not caught as "%s"\n%s\n' "$1" "$4" "$(tail -n 20 <<<"$output")" >&2
-    exit 1
-  fi
-  echo "$1: caught, $(grep -o -m 1 'EBB_SIMULATION_SEED=[0-9]*' <<<"$output")"
+    local file=shared/lifecycle/src/$2 output
+    git ls-files -z | xargs -0 cp --parents --target-directory "$copy"
+    sed -i "$3" "$copy/$file"
+    ! cmp -s "$file" "$copy/$file" || die "$1: $file no longer has the line that this script changes"
+    if output=$(cd "$copy" && cargo test --locked -p ebb-lifecycle --test simulation 2>&1) ||
+        ! grep -q "$4" <<<"$output"; then
+        tail -n 20 <<<"$output" >&2
+        die "$1: not caught as '$4'"
+    fi
+    echo "$1: caught, $(grep -o -m 1 'EBB_SIMULATION_SEED=[0-9]*' <<<"$output")"
 }
 
 expect_caught 'the wait for steps to exit' teardown.rs '/&& index == 0/d; /&& self.steps.is_empty()/d' 'promise 3'
