@@ -17,9 +17,9 @@ fn the_cli_plans_applies_and_destroys_in_mid_apply_with_the_server_alone() {
     assert_has(ebb.ok("logs pr-1 -f").stdout, "Apply complete");
     assert_has(ebb.exits(1, "up prod").stderr, "the token ci is not for prod");
 
-    let plan = ebb.report(2, "plan pr-1 --var release=v2 --detailed-exitcode")["plan"].take();
+    let plan = ebb.report(2, "plan pr-1 --var release=v2 --detailed-exitcode");
     assert_eq!(ebb.broker.stored("ebb.object.upload.>").len(), 1, "the source went up again");
-    let apply = format!("apply pr-1 --plan {}", plan.as_str().unwrap());
+    let apply = apply(&plan);
     assert_has(ebb.exits(1, &apply).stderr, "lacks the role `approve`");
     ebb.use_server(&reviewer);
     assert_has(ebb.ok("show pr-1").stdout, "\"v1\" -> \"v2\"");
@@ -102,6 +102,10 @@ fn each_route_refuses_a_missing_or_too_weak_token() {
     }
     let stored = ebb.broker.stored("ebb.record.token.>");
     assert_eq!(stored.len(), 7);
+    for record in stored {
+        assert_has(&record.text, "sha256");
+        assert!(tokens.iter().all(|(_, secret)| !record.text.contains(secret)));
+    }
     assert!(!ebb.ok("token list --json").stdout.contains(&tokens[4].1));
 }
 

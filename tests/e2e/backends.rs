@@ -9,13 +9,7 @@ on_both_engines!(
 
 fn with_backend(engine: &str) -> Ebb {
     let ebb = Ebb::with_app(engine);
-    ebb.project.write(
-        "app/backend.tf",
-        &format!(
-            "terraform {{\n  backend \"http\" {{ address = \"{}/data/production\" }}\n}}",
-            ebb.cloud.url
-        ),
-    );
+    ebb.declare_backend("production");
     ebb
 }
 
@@ -54,6 +48,8 @@ fn a_preview_that_names_productions_backend_is_refused_before_any_plan() {
     assert_eq!(ebb.steps("pr-1"), [""; 0]);
     ebb.project.manifest(&format!("stacks: {{{}}}", own(&ebb, "elsewhere")));
     assert_has(ebb.exits(1, "up production").stderr, "its backend cannot change");
+    ebb.project.manifest("stacks: {web: {path: app, state: own}}");
+    assert_has(ebb.exits(1, "up production --prune --adopt").stderr, "`renamed_from: app`");
 }
 
 #[test]
@@ -97,7 +93,9 @@ fn state_can_be_brought_in_and_rolled_back() {
     ebb.ok("destroy pr-1 --abandon app");
     push(0, &existing, "");
     assert_has(ebb.exits(1, "destroy pr-1").stderr, "no snapshot");
+    ebb.project.manifest("ttl: 8h\nstacks: {app: }");
     assert_eq!(results(&ebb.json("up pr-1")), "app=unchanged");
+    assert_null(&ebb.status("pr-1"), "expires_at");
 
     ebb.ok("up pr-1 --var release=v2");
     let first = &ebb.json("state history pr-1 app")[0]["version"];

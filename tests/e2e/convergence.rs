@@ -96,8 +96,7 @@ fn drift_is_kept_apart_from_what_never_converges(engine: &str) {
         .write("app/main.tf", &format!("{CLOCK}{SETTLING}"))
         .manifest("converge: report\nttl: 8h\ndrift: 1s\nstacks: {app: }");
     ebb.ok("up pr-1 --id up");
-    // It may come before the background check has ended.
-    ebb.ok("drift pr-1 --detailed-exitcode");
+
     ebb.wait_for_event("pr-1", "unconverged", "up");
     let (before, state) = (ebb.status("pr-1"), ebb.ok("state pull pr-1 app").stdout);
     ebb.ok("drift pr-1 --detailed-exitcode");
@@ -126,18 +125,55 @@ fn a_background_check_yields_to_an_up_and_never_holds_up_a_destroy() {
     let ebb = Ebb::with_app("tofu");
     // Only the check plans with both a state and a working directory that has been applied.
     let probe = r#"
-        data "external" "probe" { program = ["sh", "-c", "[ ! -e applied ] || [ $EBB_STEP != plan ] || curl -fsS $CLOUD/check/app; echo {}"] }
+        data "external" "probe" { program = ["sh", "-c", "[ ! -e applied ] || [ $EBB_STEP != plan ] || curl -fsS $CLOUD/check/$EBB_ENVIRONMENT; echo {}"] }
         resource "terraform_data" "marker" {
           provisioner "local-exec" { command = "touch applied" }
         }"#;
     ebb.project.write("app/probe.tf", probe).manifest("converge: report\nstacks: {app: }");
+    ebb.cloud.hold("check/pr-1");
+    ebb.ok("up pr-1");
+    ebb.cloud.wait_for_call("check/pr-1");
+    ebb.ok("up pr-1");
+
+    ebb.cloud.hold("check/pr-2");
+    ebb.ok("up pr-2");
+    ebb.cloud.wait_for_call("check/pr-2");
+    ebb.ok("destroy pr-2");
+    assert_eq!(ebb.cloud.things(), ["pr-1/app"]);
+}
+
+#[test]
+fn drift_that_comes_before_the_check_has_ended_is_drift() {
+    let ebb = Ebb::start("tofu");
+    ebb.cloud.put("value", r#"{"word": "second"}"#);
+    let gate = r#"data "external" "gate" { program = ["sh", "-c", "[ ! -e applied ] || [ -n \"$(curl -s $CLOUD/data/open | grep yes)\" ] || curl -fsS $CLOUD/check/app; echo {}"] }
+        resource "terraform_data" "marker" {
+          provisioner "local-exec" { command = "touch applied" }
+        }"#;
+    ebb.project
+        .write("app/main.tf", SETTLING)
+        .write("app/gate.tf", gate)
+        .manifest("converge: report\nstacks: {app: }");
     ebb.cloud.hold("check/app");
     ebb.ok("up pr-1");
     ebb.cloud.wait_for_call("check/app");
-    ebb.ok("up pr-1");
 
-    ebb.ok("up pr-2");
-    wait_until("the second check", || ebb.cloud.calls("check/app") == 2);
-    ebb.ok("destroy pr-2");
-    assert_eq!(ebb.cloud.things(), ["pr-1/app"]);
+    ebb.cloud.put("open", "yes");
+    ebb.cloud.put("value", r#"{"word": "tampered"}"#);
+    for _ in 0..2 {
+        ebb.exits(2, "drift pr-1 --detailed-exitcode");
+    }
+    let app = &ebb.status("pr-1")["stacks"]["app"];
+    assert_eq!(named(&app["drifted"]), [r#"terraform_data.settling ["input"]"#]);
+    assert_eq!(app["unconverged"], json!([]));
+}
+
+#[test]
+fn a_plan_that_loosens_approval_does_not_loosen_it_for_its_own_second_apply() {
+    let ebb = Ebb::start("tofu");
+    ebb.project.write("app/main.tf", CLOCK).manifest("approval: manual\nstacks: {app: }");
+    ebb.exits(3, "up pr-1");
+    ebb.project.manifest("converge: require\nstacks: {app: }");
+    ebb.exits(3, &apply(&ebb.json("plan pr-1")));
+    assert_eq!(ebb.steps("pr-1").iter().filter(|step| *step == "app:apply").count(), 1);
 }

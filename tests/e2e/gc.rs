@@ -98,7 +98,7 @@ fn a_ttl_comes_from_a_request_or_the_first_manifest() {
     let list = ebb.ok("list").stdout;
     assert!(list.contains("in 7h 59m") && list.contains("never      team=a"), "{list}");
 
-    assert_eq!(ebb.json("extend pr-1 --keep")["expires_at"], Value::Null);
+    assert_null(&ebb.json("extend pr-1 --keep"), "expires_at");
     assert_has(ebb.ok("extend pr-1 --ttl 2d").stdout, "expires in 1d 23h");
     ebb.exits(1, "extend nobody --ttl 1h");
 }
@@ -199,4 +199,19 @@ fn an_up_that_comes_to_nothing_changes_no_setting() {
     let status = ebb.status("pr-1");
     assert_eq!((&status["labels"], status["expires_at"].is_string()), (&json!({"a": "b"}), true));
     assert_has(&wait_until_due(&ebb, " --destroy-retry 1ms")["reason"], "has failed");
+}
+
+#[test]
+fn an_expiry_lapses_for_a_run_that_got_in_ahead_and_comes_again_after_it() {
+    let mut ebb = Ebb::with_app("tofu");
+    ebb.project.manifest("stacks: {app: {hooks: {before_plan: ['curl -fsS $CLOUD/plan/app']}}}");
+    ebb.ok("up pr-1 --ttl 1s");
+    wait_until_due(&ebb, "");
+    ebb.cloud.hold("plan/app");
+    race_with_gc(&mut ebb, "gc", "drift pr-1");
+
+    ebb.cloud.allow("plan/app");
+    ebb.run_services(&["gc"]);
+    ebb.wait_for_status("pr-1", "destroyed");
+    assert_has(causes(&ebb, "pr-1").join("\n"), "drift request succeeded");
 }

@@ -116,7 +116,7 @@ fn a_failed_after_plan_hook_is_a_gate() {
         report["stacks"]["app"]["error"],
         "the after_plan hook exited with 7\n  not allowed"
     );
-    assert_eq!(ebb.report(1, "plan pr-1")["plan"], Value::Null);
+    assert_null(&ebb.report(1, "plan pr-1"), "plan");
     ebb.cloud.assert_empty();
 }
 
@@ -205,4 +205,13 @@ fn a_last_line_without_a_line_break_is_in_the_log() {
             .ends_with("first\n  last")
     );
     assert_eq!(ebb.ok("logs pr-1").stdout, "app before_init | first\napp before_init | last\n");
+}
+
+#[test]
+fn the_destroy_hooks_of_an_empty_stack_come_after_before_init() {
+    let ebb = with_hooks("before_init: ['true'], before_destroy: ['true']");
+    ebb.project.write("app/main.tf", "locals {}");
+    ebb.ok("up pr-1");
+    ebb.ok("destroy pr-1");
+    assert_eq!(ebb.steps("pr-1")[2..], ["app:before_init", "app:before_destroy"]);
 }

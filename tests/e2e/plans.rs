@@ -15,10 +15,6 @@ fn id(report: &Value) -> &str {
     report["plan"].as_str().unwrap()
 }
 
-fn apply(report: &Value) -> String {
-    format!("apply pr-1 --plan {}", id(report))
-}
-
 fn with_pair(engine: &str, output: &str) -> Ebb {
     let ebb = Ebb::start(engine);
     ebb.project
@@ -34,7 +30,7 @@ fn a_newer_plan_makes_the_older_stale(engine: &str) {
         (ebb.report(2, "plan pr-1 --detailed-exitcode"), ebb.json("plan pr-1 --var release=b"));
     assert_eq!(ebb.status("pr-1")["status"], "new");
     assert_has(ebb.exits(4, &apply(&a)).stderr, "stale: a newer plan was accepted");
-    assert_eq!(ebb.json(&format!("show pr-1 --plan {}", id(&keyed)))["stale"], Value::Null);
+    assert_null(&ebb.json(&format!("show pr-1 --plan {}", id(&keyed))), "stale");
     ebb.cloud.assert_empty();
 
     ebb.ok(&apply(&b));
@@ -195,4 +191,28 @@ fn show_puts_replacements_first_and_masks_sensitive_values() {
         ebb.ok("show pr-1").stdout,
         "triggers_replace[0]: \"v1\" -> \"v2\" (forces replacement)",
     );
+}
+
+#[test]
+fn only_a_failed_lookup_makes_a_dependent_wait() {
+    let ebb = Ebb::start("tofu");
+    ebb.project.stacks(&["base"]).manifest("stacks: {base: , app: {depends_on: [base]}}");
+    ebb.project.write("app/main.tf", r#"data "external" "lookup" { program = ["false"] }"#);
+    assert_eq!(results(&ebb.json("plan pr-1")), "app=waiting base=planned");
+    ebb.project.write("app/main.tf", "output \"x\" { value = var.undeclared }");
+    assert_eq!(results(&ebb.report(1, "plan pr-1")), "app=failed base=planned");
+}
+
+#[test]
+fn a_rename_makes_other_plans_stale() {
+    let ebb = Ebb::with_app("tofu");
+    ebb.ok("up pr-1");
+    let keeps_name = ebb.json("plan pr-1 --change a");
+    ebb.project.manifest("stacks: {web: {path: app, renamed_from: app}}");
+    ebb.ok(&apply(&ebb.json("plan pr-1 --change b")));
+    assert_has(ebb.exits(4, &apply(&keeps_name)).stderr, "app was renamed to web");
+
+    for command in ["plan typo --destroy", "recover typo", "drift typo"] {
+        assert_has(ebb.exits(1, command).stderr, "there is no environment named typo");
+    }
 }

@@ -51,14 +51,9 @@ fn sources_images_secrets_and_lifetimes_outside_the_policy_are_refused() {
     }
     assert_refused(&ebb, "destroy pr-1 --image other/x", "the image other/x");
     assert!(ebb.broker.stored("ebb.event.*.step-started").is_empty());
-    let plan =
-        ebb.json(&format!("plan prod --git http://{address}/shop.git --ref pr/42"))["plan"].take();
+    let plan = ebb.json(&format!("plan prod --git http://{address}/shop.git --ref pr/42"));
     assert_eq!(ebb.json("show prod")["source"], format!("http://{address}/shop.git#pr/42"));
-    assert_refused(
-        &ebb,
-        &format!("apply prod --plan {}", plan.as_str().unwrap()),
-        "does not take pr/42",
-    );
+    assert_refused(&ebb, &apply(&plan), "does not take pr/42");
 
     ebb.project.manifest("stacks: {app: }");
     assert_refused(&ebb, "up pr-1 --ttl 2d", "1day at most");
@@ -86,9 +81,9 @@ fn code_that_nobody_has_approved_gets_only_the_secrets_for_plans() {
         ebb.project.manifest(&format!("approval: auto\nsecrets: [KEY, ONLY]\nstacks: {{app: {{hooks: {{after_plan: {}, after_apply: {}}}}}}}", post("plan"), post(key)));
     };
     manifest("approved");
-    let plan = ebb.report(3, "up prod")["plan"].take();
+    let plan = ebb.report(3, "up prod");
     assert_eq!(ebb.cloud.get("plan"), "reader/");
-    ebb.ok(&format!("apply prod --plan {}", plan.as_str().unwrap()));
+    ebb.ok(&apply(&plan));
     assert_eq!(ebb.cloud.get("approved"), "writer/only");
     assert_eq!(results(&ebb.json("up prod")), "app=skipped");
 
@@ -114,7 +109,7 @@ fn a_protected_environment_goes_only_by_an_approved_plan() {
     ebb.ok("up prod --ttl 1ms --group all");
     ebb.ok("up newer --group all --ttl 1ms");
     ebb.wait_for_status("newer", "destroyed");
-    assert_eq!(ebb.status("prod")["expires_at"], Value::Null);
+    assert_null(&ebb.status("prod"), "expires_at");
     ebb.broker.publish("ebb.request.destroy.prod", json!({"id": "as-gc", "cause": "expiry"}));
     assert_has(&ebb.wait_for_event("prod", "rejected", "as-gc")["reason"], "protects");
     assert_refused(&ebb, "destroy prod --abandon app", "takes no option");
@@ -124,11 +119,11 @@ fn a_protected_environment_goes_only_by_an_approved_plan() {
     ebb.exits(3, "up prod --prune");
     assert_eq!(ebb.cloud.things(), ["prod/app"]);
 
-    let withdrawn = ebb.report(3, "destroy prod")["plan"].take();
+    let withdrawn = ebb.report(3, "destroy prod");
     ebb.ok("cancel prod");
-    ebb.exits(4, &format!("apply prod --plan {}", withdrawn.as_str().unwrap()));
-    let plan = ebb.report(3, "destroy prod")["plan"].take();
-    ebb.ok(&format!("apply prod --plan {}", plan.as_str().unwrap()));
+    ebb.exits(4, &apply(&withdrawn));
+    ebb.ok(&apply(&ebb.report(3, "destroy prod --order 10")));
+    ebb.exits(4, "up prod --order 9");
     ebb.cloud.assert_empty();
 }
 
@@ -137,19 +132,25 @@ fn a_plan_from_before_a_stricter_policy_gets_no_secret_that_it_forbids() {
     let mut ebb = under("- {match: '*'}");
     ebb.put_secret("KEY", "value");
     ebb.project.manifest("secrets: [KEY]\nstacks: {app: }");
-    let plan = ebb.json("plan pr-1")["plan"].take();
+    let plan = ebb.json("plan pr-1");
     ebb.set_file(
         "EBB_POLICY",
         "version: 1\r\nenvironments:\r\n- match: '*'\r\n  secrets:\r\n  # - KEY\r\n",
     );
     ebb.run_services(&["applier"]);
-    assert_has(
-        ebb.exits(1, &format!("apply pr-1 --plan {}", plan.as_str().unwrap())).stderr,
-        "may not use the secret KEY",
-    );
+    assert_has(ebb.exits(1, &apply(&plan)).stderr, "may not use the secret KEY");
     ebb.cloud.assert_empty();
 
     ebb.set_file("EBB_POLICY", "version: 1\nenvironments:\n- {match: prod, protected: true}");
     assert!(!ebb.try_service("applier", &[]));
     assert_has(ebb.service("applier").output(), ":3: unknown key `protected`");
+}
+
+#[test]
+fn a_repeat_of_a_refused_request_is_refused() {
+    let ebb = under("- {match: '*', max_ttl: 1d}");
+    ebb.ok("plan pr-1");
+    for _ in 0..2 {
+        assert_has(ebb.exits(1, "extend pr-1 --keep --id once").stderr, "at most");
+    }
 }

@@ -2,7 +2,10 @@
 
 use crate::harness::*;
 
-on_both_engines!(a_lock_file_binds_also_what_is_in_the_cache);
+on_both_engines!(
+    a_lock_file_binds_also_what_is_in_the_cache,
+    a_provider_with_one_configuration_starts_once_in_each_step
+);
 
 const PET: &str = "resource \"random_pet\" \"name\" {}\n";
 
@@ -86,4 +89,48 @@ fn a_lock_file_binds_also_what_is_in_the_cache(engine: &str) {
     ebb.project
         .write("app/.terraform.lock.hcl", &lock.replace(hash, &format!("h1:{}=", "A".repeat(43))));
     assert_has(ebb.exits(1, "up pr-1").stderr, "checksums");
+}
+
+fn a_provider_with_one_configuration_starts_once_in_each_step(engine: &str) {
+    let ebb = Ebb::start(engine);
+    // In the provider's place is a script that reports each start, and then a crash.
+    let counter = "#!/bin/sh\\ncurl -fsS $CLOUD/start/$EBB_ENVIRONMENT/$EBB_STEP >/dev/null\\necho panic: pretended >&2\\nexec /usr/local/bin/tls\\n";
+    let image = Image::build(
+        &ebb,
+        &format!(
+            "RUN for file in /usr/share/ebb/providers/*/hashicorp/tls/*/*/terraform-provider-*; do [ -e /usr/local/bin/tls ] || cp $file /usr/local/bin/tls; printf '{counter}' >$file; done"
+        ),
+    );
+    ebb.project
+        .write("app/main.tf", "resource \"tls_private_key\" \"key\" { algorithm = \"ED25519\" }")
+        .manifest(&format!("image: '{}'\nstacks: {{app: }}", image.name));
+    ebb.ok(&apply(&ebb.json("plan one")));
+    assert_has(ebb.ok("logs one").stdout, "panic: pretended");
+    ebb.ok("destroy one");
+    assert_eq!(
+        ["plan", "apply", "destroy"].map(|step| ebb.cloud.calls(&format!("start/one/{step}"))),
+        [1, 1, 1]
+    );
+
+    ebb.project.write("app/alias.tf", "provider \"tls\" { alias = \"other\" }");
+    ebb.ok("plan two");
+    assert!(ebb.cloud.calls("start/two/plan") > 1);
+}
+
+#[test]
+fn on_fuse_a_step_runs_a_copy_of_its_engine_and_cannot_change_it() {
+    let ebb = Ebb::start("tofu");
+    // The engine has started the provider, which has started this.
+    let script =
+        "readlink /proc/$(cut -d ' ' -f 4 /proc/$PPID/stat)/exe; touch /ebb/engine/copies/x";
+    ebb.project.write("app/main.tf", &probe(script)).manifest("stacks: {app: }");
+    let expected = match docker(&["info", "--format={{.Driver}}"]).as_str() {
+        "fuse-overlayfs" => ["/ebb/engine/copies/usr/local/bin/tofu\n", "Read-only file system"],
+        _ => ["/usr/local/bin/tofu\n", "No such file"],
+    };
+    wait_until("a plan with the expected engine", || {
+        ebb.ok("plan pr-1");
+        ebb.cloud.get("probe").starts_with(expected[0])
+    });
+    assert_has(ebb.cloud.get("probe"), expected[1]);
 }

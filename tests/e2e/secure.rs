@@ -47,12 +47,14 @@ fn the_ci_user_sends_and_follows_requests_and_cannot_approve_or_read_state() {
     );
     assert_has(cli("up pr-1").wait().exits(0).stdout, "app.release = \"v1\"");
     assert_has(cli("logs pr-1").wait().exits(0).stdout, "Apply complete");
-    let plan = cli("plan pr-1 --var release=v2 --json").wait().exits(0).json()["plan"].take();
+    let plan = cli("plan pr-1 --var release=v2 --json").wait().exits(0).json();
     assert_has(cli("show pr-1").wait().exits(0).stdout, "\"v1\" -> \"v2\"");
 
-    let apply = format!("apply pr-1 --plan {}", plan.as_str().unwrap());
+    let apply = apply(&plan);
     for forbidden in [apply.as_str(), "state pull pr-1 app", "output pr-1 app.secret"].map(cli) {
-        assert_eq!(forbidden.wait().exits(1).stdout, "");
+        let refused = forbidden.wait().exits(1);
+        assert_eq!(refused.stdout, "");
+        assert_has(refused.stderr, "a refused permission looks the same");
     }
     assert_eq!(ebb.json("output pr-1 app.release"), "v1");
     ebb.ok(&apply);

@@ -106,8 +106,8 @@ fn a_dependent_is_planned_only_for_a_value_that_it_reads_or_a_state_that_it_depe
 
     // The reader was planned on an output that was itself only planned.
     ebb.project.manifest("stacks: {base: , reader: {inputs: {v: base.a}}, follower: }");
-    let plan = ebb.json("plan pr-1 --var b=2 --var a=3")["plan"].take();
-    ebb.ok(&format!("apply pr-1 --plan {}", plan.as_str().unwrap()));
+    let plan = ebb.json("plan pr-1 --var b=2 --var a=3");
+    ebb.ok(&apply(&plan));
     assert_eq!(planned(&ebb, "up pr-1 --var b=2 --var a=2"), "base reader");
 }
 

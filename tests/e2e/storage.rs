@@ -34,13 +34,7 @@ fn back_up_one_of_everything(archive: &Path, expected: &Path) {
     let up = ebb.hold_in_mid_apply("killed");
     docker(&["kill", &ebb.containers()[0]]);
     up.wait().exits(1);
-    ebb.project.write(
-        "app/backend.tf",
-        &format!(
-            "terraform {{\n  backend \"http\" {{ address = \"{}/data/own\" }}\n}}",
-            ebb.cloud.url
-        ),
-    );
+    ebb.declare_backend("own");
     ebb.project.manifest("stacks: {app: {state: own}}");
     ebb.ok("up own");
     ebb.ok("destroy gone --order 7");
@@ -83,9 +77,12 @@ fn read(ebb: &Ebb, command: &str) -> Value {
 #[track_caller]
 fn assert_keeps(now: &Value, then: &Value, at: &str) {
     match (now, then) {
-        (Value::Object(_), Value::Object(fields)) => fields
-            .iter()
-            .for_each(|(key, then)| assert_keeps(&now[key], then, &format!("{at}.{key}"))),
+        (Value::Object(now), Value::Object(fields)) => {
+            for (key, then) in fields {
+                let now = now.get(key).unwrap_or_else(|| panic!("{at}.{key} is gone"));
+                assert_keeps(now, then, &format!("{at}.{key}"));
+            }
+        }
         (Value::Array(now), Value::Array(then)) if now.len() == then.len() => {
             now.iter().zip(then).for_each(|(now, then)| assert_keeps(now, then, at))
         }

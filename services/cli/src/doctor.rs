@@ -211,7 +211,7 @@ async fn probe(
         labels: BTreeMap::new(),
         network,
         memory_bytes: 1 << 30,
-        cache: None,
+        caches: Vec::new(),
         timeout: Duration::from_secs(20),
         grace: Duration::from_secs(1),
     };

@@ -39,17 +39,17 @@ async fn repeat(worker: &Worker, gc: &housekeeping::Settings, interval: Period) 
 }
 
 async fn pass(worker: &Worker, gc: &housekeeping::Settings, is_sweep: bool) -> Result<()> {
-    let (environments, unreadable) = worker.store.environments().await?;
-    for error in unreadable {
-        log_failure(Err(error.into()), "reading a record");
+    let records = worker.store.environments().await?;
+    for error in &records.unreadable {
+        tracing::error!(%error, "cannot read a record");
     }
-    for environment in &environments {
+    for environment in &records.environments {
         log_failure(finish_leftovers(worker, environment).await, environment.name.as_str());
     }
-    carry_out(worker, gc.chores(&environments)).await;
+    carry_out(worker, gc.chores(&records.environments)).await;
     carry_out(worker, gc.old_messages(&worker.store).await?).await;
     if is_sweep {
-        carry_out(worker, gc.unused(&worker.store, &environments).await?).await;
+        carry_out(worker, gc.unused(&worker.store, &records).await?).await;
     }
     Ok(())
 }

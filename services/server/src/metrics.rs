@@ -34,7 +34,7 @@ fn tally<K: ToString + PartialEq>(
 
 async fn registry(store: &Store) -> anyhow::Result<Registry> {
     let mut registry = registry_with_queues(store).await?;
-    let (environments, _) = store.environments().await?;
+    let environments = store.environments().await?.environments;
     let statuses = environments.iter().filter(|one| one.has_existed()).map(|one| one.status());
     registry.register(
         "environments",

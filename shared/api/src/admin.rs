@@ -60,13 +60,11 @@ pub(crate) async fn gc(
     State(store): State<Store>,
     Json(GcRequest { dry_run, settings }): Json<GcRequest>,
 ) -> Result<Json<GcPass>> {
-    let (environments, unreadable) = store.environments().await?;
-    let mut tasks = settings.chores(&environments);
+    let records = store.environments().await?;
+    let mut tasks = settings.chores(&records.environments);
     tasks.extend(settings.old_messages(&store).await?);
-    if unreadable.is_empty() {
-        tasks.extend(settings.unused(&store, &environments).await?);
-    }
-    let mut problems: Vec<_> = unreadable.iter().map(ToString::to_string).collect();
+    tasks.extend(settings.unused(&store, &records).await?);
+    let mut problems: Vec<_> = records.unreadable.iter().map(ToString::to_string).collect();
     for task in tasks.iter().filter(|_| !dry_run) {
         problems.extend(task.carry_out(&store).await.err().map(|error| format!("{error:#}")));
     }

@@ -51,7 +51,7 @@ impl Caller {
             }
             _ => Err(Problem::new(
                 StatusCode::UNAUTHORIZED,
-                "a token is needed\n  hint: set EBB_TOKEN, or send `Authorization: Bearer TOKEN`",
+                "a token is needed\n  hint: `ebb token create` makes one; set EBB_TOKEN, or send `Authorization: Bearer TOKEN`",
             )),
         }
     }

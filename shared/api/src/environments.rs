@@ -15,7 +15,7 @@ use protocol::{
     status::{EnvironmentStatus, Finding, Status},
     token::Role,
 };
-use store::Store;
+use store::{Records, Store};
 use terraform::OutputMap;
 
 use crate::{Call, Caller, Problem, Result, routes::Part};
@@ -166,7 +166,7 @@ pub(crate) async fn list(
     let labels: Vec<_> = labels
         .collect::<Option<_>>()
         .ok_or_else(|| Problem::invalid("write a label as KEY=VALUE"))?;
-    let (environments, unreadable) = store.environments().await?;
+    let Records { environments, unreadable } = store.environments().await?;
     let mut listed = Vec::new();
     for environment in environments {
         let has_label = |(key, value): &(&str, &str)| {

@@ -22,6 +22,7 @@ pub use client::{Client, Feed, http_client};
 pub use feeds::{Position, send_events, send_log};
 pub use openapi::description;
 pub use problem::{Problem, Result};
+pub use progress::WORKER_GRACE;
 pub use routes::{Call, router};
 
 /// What every route starts with.

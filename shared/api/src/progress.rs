@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Long enough for a worker to be restarted.
-const WORKER_GRACE: Duration = Duration::from_secs(15);
+pub const WORKER_GRACE: Duration = Duration::from_secs(15);
 
 pub(crate) async fn progress(
     Call { store, name, .. }: Call,

@@ -12,7 +12,7 @@ use futures_util::TryStreamExt;
 use lifecycle::{Object, Shelf};
 use protocol::{
     Digest, RunId, Shape, Value, limits,
-    request::{Upload, Verb},
+    request::{self, Upload, Verb},
     token::Role,
 };
 use serde::Serialize;
@@ -100,7 +100,7 @@ impl Call {
 
     /// The newest of a group destroys the others, so joining one reaches all of them.
     async fn check_group(&self, group: &str) -> Result<()> {
-        let (environments, _) = self.store.environments().await?;
+        let environments = self.store.environments().await?.environments;
         let mut members =
             environments.iter().filter(|other| other.lifetime.group.as_deref() == Some(group));
         match members.all(|member| self.caller.reaches(&member.name)) {
@@ -121,8 +121,7 @@ pub(crate) async fn post(
         |_| Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the request is over the limit of 1 MiB");
     let body =
         axum::body::to_bytes(body, limits::REQUEST as usize - ENVELOPE).await.map_err(too_large)?;
-    let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii();
-    let receipt = call.submit_json(verb, if json.is_empty() { b"{}" } else { json }).await?;
+    let receipt = call.submit_json(verb, request::json_of(&body)).await?;
     Ok((StatusCode::ACCEPTED, Json(receipt)))
 }
 

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use store::Store;
 use tempfile::NamedTempFile;
 use terraform::{OutputMap, StateFile};
-use tokio::{fs::File, io::AsyncReadExt};
+use tokio::{fs::File, io::AsyncReadExt, task::spawn_blocking};
 use tokio_util::io::ReaderStream;
 
 use crate::{
@@ -40,8 +40,10 @@ pub async fn receive(store: &Store, body: Body) -> Result<(State, StateFile)> {
             "the state is over the limit of 256 MiB",
         ));
     }
-    let file = worker::state::read(copy.path()).await.map_err(Problem::invalid)?;
-    Ok((worker::state::put(store, copy.path(), &file).await?, file))
+    let stored = copy.reopen()?;
+    let file = spawn_blocking(|| StateFile::read(stored)).await.map_err(std::io::Error::from)?;
+    let file = file.map_err(Problem::invalid)?;
+    Ok((store.put_state(copy.path(), &file).await?, file))
 }
 
 /// Makes a person's state the current one, and gives how many resources it holds.
@@ -77,7 +79,7 @@ pub async fn push(
         output.sensitive |= shown.get(name).is_some_and(|shown| shown.sensitive);
     }
     let writer = Writer::Push {
-        outputs: worker::outputs::put(store, outputs, &BTreeSet::new(), None).await?.into(),
+        outputs: store.put_outputs(outputs, &BTreeSet::new(), None).await?.into(),
         lock,
     };
     let after = store

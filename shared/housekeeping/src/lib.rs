@@ -10,7 +10,7 @@ use lifecycle::{Chore, Collection, Environment, Groups};
 use protocol::{EnvironmentName, Period, Timestamp, request::Verb};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use store::{Removal, Sender, Store};
+use store::{Records, Removal, Sender, Store};
 
 /// The longest that an object waits for something to refer to it.
 const OBJECT_GRACE: Duration = Duration::from_secs(24 * 3600);
@@ -89,8 +89,12 @@ impl Settings {
         ))
     }
 
-    pub async fn unused(&self, store: &Store, environments: &[Environment]) -> Result<Vec<Task>> {
-        let groups = groups_of(environments);
+    /// Nothing, while a record that cannot be read may refer to anything.
+    pub async fn unused(&self, store: &Store, records: &Records) -> Result<Vec<Task>> {
+        if !records.unreadable.is_empty() {
+            return Ok(Vec::new());
+        }
+        let groups = groups_of(&records.environments);
         let mut unused =
             store.spent_registry_entries(self.retention.0, |group| groups.contains(group)).await?;
         unused.extend(store.unreferenced_objects(self.object_grace()).await?);

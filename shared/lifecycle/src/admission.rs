@@ -7,6 +7,7 @@ use protocol::{
     event::{EventData, EventType},
     limits,
     report::{Refusal, RunKind},
+    request::Cause,
     status::Status,
 };
 
@@ -50,14 +51,14 @@ impl Environment {
         match request
             .rules
             .check(&request.ask, request.cause)
-            .and_then(|()| self.check(&request.ask))
+            .and_then(|()| self.check(&request.ask, request.cause))
         {
             Ok(()) => self.accept(request),
             Err(refused) => self.reject(&request, request.ask.kind(), refused),
         }
     }
 
-    fn check(&self, ask: &Ask) -> Result<(), Refused> {
+    fn check(&self, ask: &Ask, cause: Cause) -> Result<(), Refused> {
         match ask {
             Ask::Up { source, options, settings, order, reset_order, group_order } => {
                 if !reset_order {
@@ -73,6 +74,9 @@ impl Environment {
                     _ => Ok(()),
                 }
             }
+            Ask::Plan { source: None, .. } | Ask::Recover { .. } if !self.has_existed() => {
+                Err(self.unknown())
+            }
             Ask::Plan { .. } => self.check_room_to_read(),
             Ask::Drift => self.check_exists().and_then(|()| self.check_room_to_read()),
             Ask::Apply { id, saved } => self.check_applicable(id, saved.as_deref()),
@@ -81,7 +85,7 @@ impl Environment {
                 if self.holds_destroys() {
                     self.check_room_to_read()?;
                 }
-                self.check_destroy(options, *decided_on)
+                self.check_destroy(options, cause, *decided_on)
             }
             Ask::Recover { forget } => self.check_forget(forget),
             Ask::Extend { .. } if self.is_tearing_down() => {
@@ -97,12 +101,12 @@ impl Environment {
         self.rules.protect && !self.stacks.is_empty()
     }
 
+    fn unknown(&self) -> Refused {
+        Refused::new(Refusal::Invalid, format!("there is no environment named {}", self.name))
+    }
+
     fn check_exists(&self) -> Result<(), Refused> {
-        if self.status() == Status::Destroyed {
-            let reason = format!("there is no environment named {}", self.name);
-            return Err(Refused::new(Refusal::Invalid, reason));
-        }
-        Ok(())
+        if self.status() == Status::Destroyed { Err(self.unknown()) } else { Ok(()) }
     }
 
     fn check_room_to_read(&self) -> Result<(), Refused> {
@@ -157,8 +161,8 @@ impl Environment {
                 let job = Job::Apply { plan: plan.clone(), destroy: saved.blueprint.is_none() };
                 self.accept_apply(new_run(job, None), &plan, *saved);
             }
-            Ask::Destroy { .. } if self.holds_destroys() => {
-                self.enqueue(new_run(Job::HeldDestroy, None))
+            Ask::Destroy { order, .. } if self.holds_destroys() => {
+                self.enqueue(new_run(Job::HeldDestroy { order }, None))
             }
             Ask::Destroy { source, options, order, assume_stopped, .. } => {
                 self.mark_destroy(order, cause);
@@ -197,7 +201,7 @@ impl Environment {
                 self.enqueue(Run { source: Some(Source::Ready(blueprint.into())), ..run });
             }
             None => {
-                self.mark_destroy(None, run.cause);
+                self.mark_destroy(saved.order, run.cause);
                 self.accept_teardown(run, false);
             }
         }

@@ -126,7 +126,7 @@ impl Environment {
         };
         let purpose = match (work.goal, leg) {
             (Goal::Remove, _) => Purpose::Destroy,
-            (Goal::Inspect, _) if !stored.is_some_and(crate::Stack::is_unchecked) => Purpose::Drift,
+            (Goal::Inspect, _) if run.job == Job::Drift => Purpose::Drift,
             (Goal::Inspect, _) | (_, Leg::Verifying) => Purpose::Converge,
             (Goal::Deploy | Goal::Recover, _) => Purpose::Deploy,
         };

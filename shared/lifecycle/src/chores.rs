@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use protocol::{
     EnvironmentName, Timestamp,
-    request::{Cause, Destroy, Drift},
+    request::{Cause, Destroy, Drift, GC_ID},
     status::Status,
 };
 
@@ -72,10 +72,7 @@ impl Environment {
             let why = format!("{newest} is newer in its group");
             return self.destroy_chore(Cause::Group, why, DestroyOptions::default());
         }
-        // Whoever may only plan must not be able to keep an environment past the operator's limit.
-        let holds_off =
-            |job: &Job| *job != Job::Check && !(job.is_read_only() && self.rules.max_ttl.is_some());
-        if self.runs.iter().any(|run| holds_off(&run.job)) {
+        if self.holds_off_expiry() {
             return None;
         }
         if let Some(expiry) = self.expires_at().filter(|expiry| now >= *expiry) {
@@ -88,8 +85,18 @@ impl Environment {
         let is_due = self.drift.is_some_and(|every| now >= self.drift_checked_at + every.0);
         (is_due && self.runs.is_empty()).then(|| {
             let since = self.drift_checked_at.since(Timestamp::EPOCH).as_millis();
-            Chore::Drift(Drift { id: Some(format!("gc-drift-{since}")), cause: Cause::Schedule })
+            Chore::Drift(Drift {
+                id: Some(format!("{GC_ID}drift-{since}")),
+                cause: Cause::Schedule,
+            })
         })
+    }
+
+    pub(crate) fn holds_off_expiry(&self) -> bool {
+        // Whoever may only plan must not be able to keep an environment past the operator's limit.
+        let yields =
+            |job: &Job| *job == Job::Check || (job.is_read_only() && self.rules.max_ttl.is_some());
+        self.runs.iter().any(|run| !yields(&run.job))
     }
 
     fn superseder<'a>(&self, groups: &'a Groups) -> Option<&'a EnvironmentName> {
@@ -105,7 +112,8 @@ impl Environment {
         let basis = self.basis()?;
         let DestroyOptions { keep_going, skip_hooks, abandon, image } = options;
         let request = Destroy {
-            id: Some(format!("gc-{}-{}-{}", cause.as_str(), basis.run, basis.sequence)),
+            // With the cursor, it is no repeat of one that lapsed.
+            id: Some(format!("{GC_ID}{}-{}-{}", cause.as_str(), basis.run, self.cursor)),
             cause,
             decided_on: Some(basis),
             keep_going,

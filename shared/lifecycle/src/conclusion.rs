@@ -88,7 +88,7 @@ impl Environment {
                 RunResult::Failed,
                 "state arrived while the environment was being destroyed".into(),
             ),
-            None if (!run.job.is_read_only() || run.job == Job::HeldDestroy)
+            None if (!run.job.is_read_only() || matches!(run.job, Job::HeldDestroy { .. }))
                 && run.stacks.values().any(|work| work.is_parked()) =>
             {
                 (RunResult::AwaitingApproval, "a plan awaits approval".into())
@@ -101,7 +101,7 @@ impl Environment {
     fn settle(&mut self, run: &Run, result: RunResult) {
         match run.job {
             Job::Drift => self.drift_checked_at = self.now(),
-            Job::Plan { .. } | Job::HeldDestroy | Job::Check | Job::Recover => {}
+            Job::Plan { .. } | Job::HeldDestroy { .. } | Job::Check | Job::Recover => {}
             _ if run.job.is_teardown() => self.settle_teardown(run, result),
             _ => self.settle_deploy(run, result),
         }
@@ -117,6 +117,11 @@ impl Environment {
             RunResult::Refused | RunResult::Superseded if !has_started => return,
             _ => Status::Failed,
         };
+        // Approval loosens only through a plan that a person has applied, and not for that run.
+        if let (Job::Apply { .. }, Some(blueprint), true) = (&run.job, run.blueprint(), has_started)
+        {
+            self.approval = blueprint.approval;
+        }
         // A first up that never got its source must still expire, though it joins no group.
         if let Some(intent) = run
             .intent

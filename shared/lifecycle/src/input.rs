@@ -68,7 +68,7 @@ pub enum Ask {
         settings: Settings,
         order: Option<u64>,
         reset_order: bool,
-        /// The highest `order` that any other environment of its group has had.
+        /// The highest `order` that any environment of its group has had.
         group_order: Option<u64>,
     },
     /// With no source, a plan to destroy.

@@ -44,7 +44,7 @@ pub use input::{Ask, Input, Outcome, Refused, Request, Source, StepResult};
 pub use lanes::Lane;
 pub use lifetime::{Lifetime, Settings};
 pub use locks::Lock;
-pub use lost::{ResourceIds, UNKNOWN_RESOURCES, is_in_state};
+pub use lost::{ResourceIds, is_in_state};
 pub use object::{Object, Shelf};
 pub use outbox::{HistoryEntry, Message, Outgoing};
 pub use plans::{PendingChanges, Plan, SavedPlan};

@@ -110,6 +110,12 @@ impl Lifetime {
         self.age = Age::Established;
     }
 
+    /// It holds resources that no up has made, so the first manifest must not make it expire.
+    pub(crate) fn establish(&mut self, now: Timestamp) {
+        self.take_settings(Settings::default(), now);
+        self.age = Age::Established;
+    }
+
     pub(crate) fn extend(&mut self, ttl: Option<Period>, sequence: u64, now: Timestamp) {
         let settings = Settings { ttl, keep: Some(ttl.is_none()), ..Settings::default() };
         self.take_settings(settings, now);

@@ -11,8 +11,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Action, Attempt, Environment, Refused, Stack, StepResult};
 
-/// The address that stands for whatever a lost apply may have created unseen.
-pub const UNKNOWN_RESOURCES: &str = "*";
 /// How long a lost attempt's token still opens the state server.
 const LATE_STATE_WINDOW: Duration = Duration::from_secs(30 * 24 * 3600);
 
@@ -45,7 +43,7 @@ impl Stack {
     }
 
     pub(crate) fn note_unknown_resources(&mut self) {
-        self.add_unaccounted([Unaccounted { address: UNKNOWN_RESOURCES.into(), id: None }]);
+        self.add_unaccounted([Unaccounted { address: Unaccounted::ANYTHING.into(), id: None }]);
     }
 
     pub(crate) fn unaccounted_error(&self, environment: &EnvironmentName) -> Option<String> {

@@ -45,7 +45,7 @@ impl Environment {
         if matches!(cause, Cause::Expiry | Cause::Retry) {
             return;
         }
-        let highest = order.or(self.mark.map(|mark| mark.order));
+        let highest = order.max(self.mark.map(|mark| mark.order));
         self.mark = highest.map(|order| Mark { order, destroyed: true });
     }
 }

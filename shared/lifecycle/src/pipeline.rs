@@ -81,11 +81,15 @@ impl Environment {
                 let is_emptied = stack.is_none_or(|stack| stack.condition == Condition::Emptied);
                 let has_resources = stack
                     .is_some_and(|s| s.resources > 0 || (s.backend().is_some() && !is_emptied));
+                let runs_hooks = runs_destroy_hooks && !is_emptied;
+                let has_hooks =
+                    !(hooks(BeforeDestroy).is_empty() && hooks(AfterDestroy).is_empty());
                 // A saved plan's working directory has been through `before_init` already.
-                let is_planned = work.plan.is_some();
+                let needs_set_up =
+                    work.plan.is_none() && (has_resources || (runs_hooks && has_hooks));
                 vec![
-                    only_if(has_resources && !is_planned, hooks(BeforeInit)),
-                    only_if(runs_destroy_hooks && !is_emptied, hooks(BeforeDestroy)),
+                    only_if(needs_set_up, hooks(BeforeInit)),
+                    only_if(runs_hooks, hooks(BeforeDestroy)),
                     only_if(has_resources, vec![Action::Destroy]),
                 ]
             }

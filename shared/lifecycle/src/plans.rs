@@ -58,6 +58,8 @@ pub struct SavedPlan {
     pub requested_by: Option<String>,
     /// None for a plan to destroy.
     pub blueprint: Option<Blueprint>,
+    /// That of a destroy which was held for approval. It counts once the plan is applied.
+    pub(crate) order: Option<u64>,
     stacks: BTreeMap<StackName, Work>,
 }
 
@@ -108,16 +110,17 @@ impl SavedPlan {
 
 impl Environment {
     pub(crate) fn save_plan(&mut self, run: &Run) -> PlanId {
+        let (change, order) = match &run.job {
+            Job::Plan { change, .. } => (change.clone(), None),
+            Job::HeldDestroy { order } => (Some(HELD_DESTROY.to_owned()), *order),
+            _ => (None, None),
+        };
         let saved = SavedPlan {
             run: run.id,
             requested_by: run.requested_by.clone(),
             blueprint: run.blueprint().cloned(),
+            order,
             stacks: run.stacks.clone(),
-        };
-        let change = match &run.job {
-            Job::Plan { change, .. } => change.clone(),
-            Job::HeldDestroy => Some(HELD_DESTROY.to_owned()),
-            _ => None,
         };
         let plan = saved.id();
         if self.tickets.len() >= TICKETS {

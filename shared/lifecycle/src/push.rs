@@ -3,7 +3,7 @@
 //! Until it is confirmed, an up displaces no run in progress and changes no setting, so a wrong
 //! folder or a mistyped URL costs nothing.
 
-use protocol::{RunId, report::Refusal};
+use protocol::{RunId, StackName, report::Refusal};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -96,7 +96,8 @@ impl Environment {
         prune: bool,
     ) -> Result<(), Refused> {
         let refuse = |reason: String| Err(Refused::new(Refusal::Unsafe, reason));
-        let live = |name| self.stacks.get(name).filter(|stack| stack.may_hold_resources());
+        let live =
+            |name: &StackName| self.stacks.get(name).filter(|stack| stack.may_hold_resources());
 
         for (name, outline) in &blueprint.stacks {
             if let Some(old) = &outline.renamed_from
@@ -107,6 +108,16 @@ impl Environment {
             }
             if live(self.home(name, outline)).is_some_and(|s| s.backend() != outline.backend) {
                 return refuse(format!("{name} holds resources, so its backend cannot change"));
+            }
+            let shares_state = |other: &&StackName| {
+                *other != self.home(name, outline)
+                    && outline.backend.is_some()
+                    && live(other).and_then(Stack::backend) == outline.backend
+            };
+            if let Some(other) = self.stacks.keys().find(shares_state) {
+                return refuse(format!(
+                    "{name} names the backend address of {other}; to take it over, use `renamed_from: {other}`"
+                ));
             }
         }
         let removed: Vec<_> = self

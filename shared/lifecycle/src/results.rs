@@ -107,7 +107,7 @@ impl Environment {
                 self.try_again(run, name, action, "released the lock that a dead step had left");
             }
             Outcome::Locked { error, .. } => run.work(name).fail(error),
-            Outcome::Failed(error) | Outcome::DataSourceFailed(error)
+            Outcome::DataSourceFailed(error)
                 if action == Action::Plan && self.awaits_unread_upstream(run, name) =>
             {
                 let work = run.work(name);
@@ -203,16 +203,13 @@ impl Environment {
     }
 
     fn mark_checked(&mut self, name: &StackName) {
-        if let Some(stack) =
-            self.stacks.get_mut(name).filter(|s| s.condition == Condition::Unchecked)
-        {
+        if let Some(stack) = self.stacks.get_mut(name).filter(|stack| stack.is_unchecked()) {
             stack.condition = Condition::Applied;
         }
     }
 
-    /// A drift run that a convergence check has yielded to makes that check in its place.
     pub(crate) fn record_inspection(&mut self, run: &mut Run, name: &StackName) {
-        let is_check = self.stacks.get(name).is_some_and(crate::Stack::is_unchecked);
+        let is_check = run.job == Job::Check;
         let work = run.work(name);
         let findings = work.plan.as_ref().and_then(|plan| plan.findings.clone());
         work.end(if findings.is_some() && !is_check {
@@ -225,7 +222,10 @@ impl Environment {
             return;
         }
 
-        self.mark_checked(name);
+        // A check that came after drift would take it for unconverged, and so hide it from then on.
+        if is_check || findings.is_some() {
+            self.mark_checked(name);
+        }
         let Some(stack) = self.stacks.get_mut(name) else { return };
         if is_check {
             stack.unconverged = findings.clone();

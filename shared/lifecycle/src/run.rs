@@ -51,7 +51,9 @@ pub(crate) enum Job {
     },
     Destroy(DestroyOptions),
     /// A destroy that policy holds for approval. It only plans, and stops nothing.
-    HeldDestroy,
+    HeldDestroy {
+        order: Option<u64>,
+    },
     Drift,
     Recover,
     /// The convergence check that follows a run. Nobody asked for it, so it reports no run.
@@ -173,7 +175,7 @@ impl Job {
             Self::Up(_) => RunKind::Up,
             Self::Plan { .. } => RunKind::Plan,
             Self::Apply { .. } => RunKind::Apply,
-            Self::Destroy(_) | Self::HeldDestroy => RunKind::Destroy,
+            Self::Destroy(_) | Self::HeldDestroy { .. } => RunKind::Destroy,
             Self::Drift | Self::Check => RunKind::Drift,
             Self::Recover => RunKind::Recover,
         }
@@ -181,7 +183,7 @@ impl Job {
 
     /// A read-only run takes no lock and never changes the status.
     pub fn is_read_only(&self) -> bool {
-        matches!(self, Self::Plan { .. } | Self::HeldDestroy | Self::Drift | Self::Check)
+        matches!(self, Self::Plan { .. } | Self::HeldDestroy { .. } | Self::Drift | Self::Check)
     }
 
     pub fn is_teardown(&self) -> bool {

@@ -116,7 +116,7 @@ impl Environment {
                 let removed = self.removed_by(blueprint).map(|name| (name, Goal::Remove));
                 kept.chain(removed).map(|(name, goal)| (name.clone(), Work::new(goal))).collect()
             }
-            (Job::Up(_) | Job::Plan { .. } | Job::Destroy(_) | Job::HeldDestroy, _) => {
+            (Job::Up(_) | Job::Plan { .. } | Job::Destroy(_) | Job::HeldDestroy { .. }, _) => {
                 each(Goal::Remove, |_| true)
             }
             (Job::Drift, _) => each(Goal::Inspect, |_| true),
@@ -125,18 +125,18 @@ impl Environment {
             (Job::Apply { .. }, _) => std::mem::take(&mut run.stacks),
         };
 
-        match (&run.job, run.blueprint()) {
-            (Job::Up(_), Some(blueprint)) => {
-                self.approval = self.approval.max(blueprint.approval);
-                run.gate = self.approval.max(self.rules.gate());
-            }
-            (Job::Apply { plan, .. }, blueprint) => {
-                // Approval loosens only through a plan that a person has applied.
-                self.approval = blueprint.map_or(self.approval, |blueprint| blueprint.approval);
+        if let Some(blueprint) =
+            run.blueprint().filter(|_| !run.job.is_read_only() && !run.job.is_teardown())
+        {
+            self.approval = self.approval.max(blueprint.approval);
+        }
+        match &run.job {
+            Job::Up(_) => run.gate = self.approval.max(self.rules.gate()),
+            Job::Apply { plan, .. } => {
                 self.spend_plan(plan);
                 run.gate = Approval::Manual;
             }
-            (Job::Plan { .. } | Job::HeldDestroy, _) => run.gate = Approval::Manual,
+            Job::Plan { .. } | Job::HeldDestroy { .. } => run.gate = Approval::Manual,
             _ => {}
         }
         if !run.job.is_read_only() {

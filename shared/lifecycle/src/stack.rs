@@ -113,6 +113,7 @@ impl Environment {
         self.remove_from_order(new);
         let Some(stack) = self.stacks.remove(old) else { return };
         self.stacks.insert(new.clone(), stack);
+        self.outdate_by_change(&format!("{old} was renamed to {new}"));
         for dependent in self.stacks.values_mut() {
             if dependent.upstream.remove(old) {
                 dependent.upstream.insert(new.clone());

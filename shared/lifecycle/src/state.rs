@@ -111,6 +111,9 @@ impl Environment {
         if let Writer::Push { outputs, .. } = writer {
             stack.outputs = Some(*outputs);
             self.overtake_lost_steps(name);
+            if state.resources > 0 {
+                self.lifetime.establish(self.now());
+            }
         }
 
         if self.settled == Status::Destroyed && !self.is_being_changed() {

@@ -6,7 +6,11 @@
 
 use std::time::Duration;
 
-use protocol::{RunId, Timestamp, report::Refusal, request::Basis};
+use protocol::{
+    RunId, Timestamp,
+    report::Refusal,
+    request::{Basis, Cause},
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -45,12 +49,14 @@ impl Environment {
     pub(crate) fn check_destroy(
         &self,
         options: &DestroyOptions,
+        cause: Cause,
         decided_on: Option<Basis>,
     ) -> Result<(), Refused> {
         if let Some(basis) = decided_on
             && (basis.sequence != self.lifetime.renewed_by
                 || self.lifetime.age == Age::Over
-                || self.is_tearing_down())
+                || self.is_tearing_down()
+                || (cause == Cause::Expiry && self.holds_off_expiry()))
         {
             let reason =
                 format!("it was decided on run {}, and a request has come since", basis.run);

@@ -9,7 +9,7 @@ use protocol::{
 };
 
 use crate::{
-    Environment, HistoryEntry, Hold, Role,
+    Environment, HistoryEntry, Hold, Role, Stop,
     run::{Ending, Goal, Job, Phase, Run, Stage, Work},
 };
 
@@ -147,7 +147,8 @@ impl Environment {
     /// What keeps a run from starting.
     fn wait_of(&self, run: &Run) -> Option<String> {
         match run.phase {
-            Phase::Cancelling { .. } => self.steps.values().find_map(|step| {
+            // A step that is simply killed keeps nobody waiting for long.
+Phase::Cancelling { .. } => self.steps.values().filter(|step| step.stop != Some(Stop::Kill)).find_map(|step| {
                 let Hold::Launched { holder, give_up_at } = &step.hold else { return None };
                 let stack = step.stack.as_ref().map_or("the source", |stack| stack.as_str());
                 Some(format!(

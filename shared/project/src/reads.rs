@@ -188,6 +188,14 @@ impl Survey<'_> {
     }
 }
 
+/// A hook could add code that ebb has not read.
+fn attached(stack: &Stack, contents: &Contents<'_>) -> Option<String> {
+    let called = contents.modules.iter().filter(|((folder, _), _)| *folder != stack.folder);
+    let called = Vec::from_iter(called.map(|(_, module)| module));
+    terraform::attachable(stack.settings.engine, &stack.module, &called)
+        .filter(|_| stack.settings.hooks.is_empty())
+}
+
 impl Project {
     /// Notes in each stack's settings what it reads. `source` is the hash of the whole bundle.
     pub fn survey(&mut self, source: Digest, commit: Option<&str>) -> Result<()> {
@@ -204,10 +212,11 @@ impl Project {
             found.push((
                 survey.files(stack, &contents, remote)?,
                 survey.providers(stack, &contents),
+                attached(stack, &contents),
             ));
         }
         for (Stack { settings, .. }, found) in self.stacks.values_mut().zip(found) {
-            (settings.files, settings.providers) = found;
+            (settings.files, settings.providers, settings.attached) = found;
         }
         Ok(())
     }

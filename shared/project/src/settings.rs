@@ -37,6 +37,8 @@ pub struct Settings {
     /// What to take from the provider cache. A plan fixes their versions.
     pub providers: Vec<Wanted>,
 
+    /// The one of them that runs as a single process for each step.
+    pub attached: Option<String>,
     /// None until it is planned.
     pub planned: Option<Planned>,
 }
@@ -113,6 +115,7 @@ impl Settings {
             values: own,
             sensitive: BTreeSet::new(),
             providers: Vec::new(),
+            attached: None,
             planned: None,
             ..self.clone()
         };

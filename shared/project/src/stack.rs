@@ -108,6 +108,7 @@ impl Reader<'_> {
                 pinned: BTreeMap::new(),
                 files: Files::Unknown,
                 providers: Vec::new(),
+                attached: None,
 
                 planned: None,
             },

@@ -7,6 +7,20 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Digest, Period, PlanId, RunId, StackName, Value, report::RunKind};
 
+/// What the ids of gc's requests start with. Nobody else may send such an id.
+pub const GC_ID: &str = "gc-";
+
+/// The same for the requests that come of a forge's webhooks.
+pub const WEBHOOK_ID: &str = "webhook/";
+
+/// The JSON of a request's body, which may be empty or start with a byte order mark.
+pub fn json_of(body: &[u8]) -> &[u8] {
+    match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii() {
+        [] => b"{}",
+        json => json,
+    }
+}
+
 /// What a request asks for: the third token of its subject.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]

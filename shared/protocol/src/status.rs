@@ -41,6 +41,13 @@ pub struct EnvironmentStatus {
     pub stacks: BTreeMap<StackName, StackStatus>,
 }
 
+impl EnvironmentStatus {
+    /// Managed resource instances in all of its stacks.
+    pub fn resources(&self) -> u64 {
+        self.stacks.values().map(|stack| u64::from(stack.resources)).sum()
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]
 pub struct StackStatus {
@@ -82,6 +89,11 @@ pub struct Difference {
 pub struct Unaccounted {
     pub address: String,
     pub id: Option<String>,
+}
+
+impl Unaccounted {
+    /// The address that stands for whatever a lost apply may have created unseen.
+    pub const ANYTHING: &str = "*";
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,6 +1,6 @@
 //! The public subjects. All of them are held in JetStream.
 
-use crate::{EnvironmentName, RunId, request::Verb};
+use crate::{EnvironmentName, RunId, StackName, request::Verb};
 
 /// Where to send a request.
 pub fn request(verb: Verb, environment: &EnvironmentName) -> String {
@@ -22,7 +22,7 @@ pub fn event(environment: &EnvironmentName, event_type: &str) -> String {
     format!("ebb.event.{environment}.{event_type}")
 }
 
-/// The logs of every step of a run.
-pub fn logs(environment: &EnvironmentName, run: RunId) -> String {
-    format!("ebb.log.{environment}.{run}.>")
+/// The logs of a run, or of one of its stacks.
+pub fn logs(environment: &EnvironmentName, run: RunId, stack: Option<&StackName>) -> String {
+    format!("ebb.log.{environment}.{run}.{}.*", stack.map_or("*", StackName::as_str))
 }

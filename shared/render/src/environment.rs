@@ -6,7 +6,7 @@ use protocol::{
     StackName, Timestamp,
     report::RunHistory,
     request::Cause,
-    status::{EnvironmentStatus, Finding},
+    status::{EnvironmentStatus, Finding, Unaccounted},
 };
 use terraform::{Mask, OutputMap};
 
@@ -106,7 +106,7 @@ pub fn findings(status: &EnvironmentStatus) -> Vec<String> {
         }));
         for resource in &stack.unaccounted {
             paragraphs.push(match (&resource.id, resource.address.as_str()) {
-                (_, lifecycle::UNKNOWN_RESOURCES) => format!(
+                (_, Unaccounted::ANYTHING) => format!(
                     "{name}: * is unaccounted for: a lost apply may have created anything\n"
                 ),
                 (Some(id), address) => {

@@ -26,12 +26,8 @@ pub struct CacheMount {
 
 impl CacheMount {
     pub(crate) fn bind(&self) -> String {
-        format!(
-            "{}:{}:{},nocopy",
-            self.cache.volume,
-            self.path,
-            if self.is_writable { "rw" } else { "ro" }
-        )
+        let mode = if self.is_writable { "rw" } else { "ro" };
+        format!("{}:{}:{mode},nocopy", self.cache.volume, self.path)
     }
 }
 
@@ -40,32 +36,61 @@ impl Cache {
     pub fn short_name(&self) -> &str {
         self.volume.rsplit('-').next().unwrap_or_default()
     }
+
+    pub fn at(self, path: &'static str) -> CacheMount {
+        CacheMount { cache: self, path, is_writable: false }
+    }
+
+    pub fn writable_at(self, path: &'static str) -> CacheMount {
+        CacheMount { is_writable: true, ..self.at(path) }
+    }
+}
+
+fn hash_of(pinned_image: &str) -> &str {
+    pinned_image.rsplit(':').next().unwrap_or(pinned_image)
 }
 
 impl Runner {
-    /// The cache of a pinned image. It is created if this engine has none.
+    /// This installation's cache for a pinned image. It is created if this engine has none.
     pub async fn cache_of(&self, image: &str) -> Result<Cache> {
-        let hash = image.rsplit(':').next().unwrap_or(image);
         let labels = [(INSTALLATION_LABEL, self.installation.as_str()), (IMAGE_LABEL, image)];
+        self.volume(self.full_name(&format!("cache-{}", hash_of(image))), &labels).await
+    }
+
+    /// A cache for a copy of one of the image's programs, and whether it is new. It holds nothing of
+    /// any installation, so they all share it.
+    pub async fn cache_of_program(&self, image: &str, program: &str) -> Result<(Cache, bool)> {
+        let name = format!("ebb-{program}-{}", hash_of(image));
+        match self.docker.inspect_volume(&name).await.map_err(Error::from) {
+            Err(Error::NotFound(_)) => {
+                Ok((self.volume(name, &[(IMAGE_LABEL, image)]).await?, true))
+            }
+            found => Ok((Cache { volume: name, created_at: found?.created_at }, false)),
+        }
+    }
+
+    async fn volume(&self, name: String, labels: &[(&str, &str)]) -> Result<Cache> {
+        let labels = labels.iter().map(|(key, value)| (key.to_string(), value.to_string()));
         let request = VolumeCreateRequest {
-            name: Some(self.full_name(&format!("cache-{hash}"))),
-            labels: Some(labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into()),
+            name: Some(name),
+            labels: Some(labels.collect()),
             ..Default::default()
         };
         let volume = self.docker.create_volume(request).await?;
         Ok(Cache { volume: volume.name, created_at: volume.created_at })
     }
 
-    /// Removes the caches of images that this engine no longer has.
+    /// Removes the caches of images that this engine no longer has, but no other installation's.
     pub async fn remove_unused_caches(&self) -> Result<()> {
-        let filters = HashMap::from([(
-            "label".to_owned(),
-            vec![format!("{INSTALLATION_LABEL}={}", self.installation)],
-        )]);
+        let filters = HashMap::from([("label".to_owned(), vec![IMAGE_LABEL.to_owned()])]);
         let listed =
             self.docker.list_volumes(Some(ListVolumesOptions { filters: Some(filters) })).await?;
         for volume in listed.volumes.unwrap_or_default() {
-            let Some(image) = volume.labels.get(IMAGE_LABEL) else { continue };
+            let is_ours = volume
+                .labels
+                .get(INSTALLATION_LABEL)
+                .is_none_or(|owner| *owner == self.installation);
+            let Some(image) = volume.labels.get(IMAGE_LABEL).filter(|_| is_ours) else { continue };
             if let Err(Error::NotFound(_)) =
                 self.docker.inspect_image(image).await.map_err(Error::from)
             {

@@ -27,7 +27,7 @@ pub struct Spec {
     pub labels: BTreeMap<String, String>,
     pub network: Option<String>,
     pub memory_bytes: i64,
-    pub cache: Option<CacheMount>,
+    pub caches: Vec<CacheMount>,
     pub timeout: Duration,
     /// From the interrupt to the kill.
     pub grace: Duration,
@@ -75,7 +75,7 @@ impl Runner {
         let seconds = |duration: Duration| duration.as_secs().max(1).to_string();
         let host_config = HostConfig {
             network_mode: spec.network,
-            binds: spec.cache.map(|cache| vec![cache.bind()]),
+            binds: Some(spec.caches.iter().map(CacheMount::bind).collect()),
             memory: Some(spec.memory_bytes),
             memory_swap: Some(spec.memory_bytes),
             pids_limit: Some(PROCESS_LIMIT),

@@ -134,24 +134,6 @@ impl Results {
         self.file("saved").and(self.file(WORKSPACE))
     }
 
-    /// Some text files of the saved working directory, each up to 1 MiB.
-    pub fn workspace_files(
-        &self,
-        is_wanted: impl Fn(&Path) -> bool,
-    ) -> Result<BTreeMap<PathBuf, String>> {
-        let (Some(workspace), mut files) = (self.workspace(), BTreeMap::new()) else {
-            return Ok(BTreeMap::new());
-        };
-        for entry in Archive::new(File::open(workspace)?).entries_with_seek()? {
-            let entry = entry?;
-            let path = entry.path()?.into_owned();
-            if is_wanted(&path) {
-                files.insert(path, io::read_to_string(entry.take(1 << 20)).unwrap_or_default());
-            }
-        }
-        Ok(files)
-    }
-
     /// Takes plain files by their last name alone: a link could lead to the worker's own files.
     fn unpack(mut archive: File) -> io::Result<Self> {
         let folder = TempDir::new()?;
@@ -168,6 +150,22 @@ impl Results {
         }
         Ok(Self(folder))
     }
+}
+
+/// Some text files of a saved working directory, each up to 1 MiB.
+pub fn text_files(
+    workspace: &Path,
+    is_wanted: impl Fn(&Path) -> bool,
+) -> Result<BTreeMap<PathBuf, String>> {
+    let mut files = BTreeMap::new();
+    for entry in Archive::new(File::open(workspace)?).entries_with_seek()? {
+        let entry = entry?;
+        let path = entry.path()?.into_owned();
+        if is_wanted(&path) {
+            files.insert(path, io::read_to_string(entry.take(1 << 20)).unwrap_or_default());
+        }
+    }
+    Ok(files)
 }
 
 impl Container {

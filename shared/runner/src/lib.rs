@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, HashMap};
 use bollard::{Docker, errors::Error as DockerError, query_parameters::ListContainersOptions};
 pub use cache::{Cache, CacheMount};
 pub use container::{Container, Exit, Spec, State};
-pub use files::{Inputs, OVERLAY, Results, WORKSPACE};
+pub use files::{Inputs, OVERLAY, Results, WORKSPACE, text_files};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -56,6 +56,8 @@ pub struct Runner {
     installation: String,
     /// The same for all workers that see the same containers.
     pub engine_id: String,
+    /// Its containers share no page cache, so each reads its image's programs again.
+    pub is_on_fuse: bool,
 }
 
 const INSTALLATION_LABEL: &str = "ebb.installation";
@@ -65,8 +67,13 @@ impl Runner {
         let connect = async {
             // Newer engines refuse older API versions, and older ones newer.
             let docker = Docker::connect_with_defaults()?.negotiate_version().await?;
-            let engine_id = docker.info().await?.id.unwrap_or_default();
-            Ok(Self { docker, installation: installation.to_owned(), engine_id })
+            let info = docker.info().await?;
+            Ok(Self {
+                docker,
+                installation: installation.to_owned(),
+                engine_id: info.id.unwrap_or_default(),
+                is_on_fuse: info.driver.as_deref() == Some("fuse-overlayfs"),
+            })
         };
         let answer = tokio::time::timeout(std::time::Duration::from_secs(15), connect).await;
         answer.unwrap_or_else(|_| Err(Error::Unreachable("it does not answer".into())))

@@ -21,6 +21,7 @@ mod retention;
 mod scan;
 mod setup;
 mod signing;
+mod states;
 mod tokens;
 
 pub use connection::{BrokerSettings, Patience, Store};
@@ -30,6 +31,7 @@ pub use leases::{Heartbeat, StepSetup};
 pub use logs::LogName;
 pub use messages::Tail;
 pub use queues::{Backlog, Delivery, Queue, Task};
+pub use records::Records;
 pub use registry::BackendClaim;
 pub use requests::{Sender, StoredRequest};
 pub use retention::Removal;

@@ -1,7 +1,7 @@
 //! What a step says while it runs: its log, and its journal of what it is creating.
 
 use lifecycle::{Attempt, Environment, Step};
-use protocol::{EnvironmentName, RunId, StackName, log::LogBatch, status::Unaccounted};
+use protocol::{EnvironmentName, RunId, StackName, log::LogBatch, status::Unaccounted, subject};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -57,8 +57,7 @@ impl Store {
         run: RunId,
         stack: Option<&StackName>,
     ) -> Tail<LogBatch> {
-        let filter = format!("{environment}.{run}.{}.*", stack.map_or("*", StackName::as_str));
-        self.tail(Stream::Logs, Stream::Logs.subject(filter), format::decode_plain)
+        self.tail(Stream::Logs, subject::logs(environment, run, stack), format::decode_plain)
     }
 
     pub async fn write_journal(&self, name: &LogName, creations: &[Unaccounted]) -> Result<()> {

@@ -12,13 +12,20 @@ fn subject(name: impl std::fmt::Display) -> String {
     Stream::Records.subject(format!("environment.{name}"))
 }
 
+/// Every environment's record.
+pub struct Records {
+    /// By name.
+    pub environments: Vec<Environment>,
+    /// Why each of the others cannot be read.
+    pub unreadable: Vec<Error>,
+}
+
 impl Store {
     pub async fn environment(&self, name: &EnvironmentName) -> Result<Option<Environment>> {
         Ok(self.read_value(&subject(name)).await?.map(|(environment, _)| environment))
     }
 
-    /// Every record, by name, and apart from them the errors of those that cannot be read.
-    pub async fn environments(&self) -> Result<(Vec<Environment>, Vec<Error>)> {
+    pub async fn environments(&self) -> Result<Records> {
         // A record that is written meanwhile moves to the end, and so is seen again, never missed.
         let (mut scan, mut decoding) = (self.scan(Stream::Records, subject("*")), Vec::new());
         while let Some(batch) = scan.next_batch().await? {
@@ -26,12 +33,12 @@ impl Store {
                 Vec::from_iter(batch.iter().map(format::decode::<Environment>))
             }));
         }
-        let (mut environments, mut errors) = (Vec::new(), Vec::new());
+        let (mut environments, mut unreadable) = (Vec::new(), Vec::new());
         for batch in decoding {
             for record in batch.await.map_err(std::io::Error::from)? {
                 match record {
                     Ok(environment) => environments.push(environment),
-                    Err(error) => errors.push(error),
+                    Err(error) => unreadable.push(error),
                 }
             }
         }
@@ -39,7 +46,7 @@ impl Store {
         environments.reverse();
         environments.sort_by_cached_key(|environment| environment.name.clone());
         environments.dedup_by(|earlier, later| earlier.name == later.name);
-        Ok((environments, errors))
+        Ok(Records { environments, unreadable })
     }
 
     /// Puts an input to an environment, publishes what follows, and gives the record after it.

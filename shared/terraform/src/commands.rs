@@ -8,10 +8,13 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use shell_words::quote;
 
-use crate::{Values, providers::LOCK_FILE, values::render};
+use crate::{Values, engine_copy::COPIES, providers::LOCK_FILE, values::render};
 
 /// Written into a managed stack's folder. Overrides apply in name order, and the last one wins.
 pub const BACKEND_OVERRIDE: &str = "zzzzzzzz_ebb_override.tf";
+
+/// The program that [`Commands::find_engine`] has found.
+const ENGINE: &str = "\"$_engine\"";
 
 /// Names of the files that the scripts read from `/ebb/in` and leave in `/ebb/out`.
 pub mod files {
@@ -67,19 +70,24 @@ impl Commands<'_> {
         shell_words::join(files.map(|file| format!("-var-file={file}")))
     }
 
+    /// Comes before every other command. It takes the engine's copy where there is one.
+    pub fn find_engine(&self) -> String {
+        let Self { engine, .. } = self;
+        format!(
+            "_engine=$(command -v {engine}) || {{\n\
+             echo 'Error: the image has no `{engine}` on its PATH; name one that has, or another `engine`'; exit 1; }}\n\
+             [ ! -x \"{COPIES}$_engine\" ] || _engine={COPIES}$_engine\n"
+        )
+    }
+
     /// With `may_unlock`, the lock file is ebb's guess. A module that ebb has not seen can rule it out,
     /// and the engine then chooses without it.
     pub fn init(&self, may_unlock: bool) -> String {
-        let Self { engine, .. } = self;
-        let found = format!(
-            "command -v {engine} >/dev/null || {{\n\
-             echo 'Error: the image has no `{engine}` on its PATH; name one that has, or another `engine`'; exit 1; }}\n"
-        );
         let init =
-            format!("run {engine} init -input=false -no-color -reconfigure {}", self.variables());
+            format!("run {ENGINE} init -input=false -no-color -reconfigure {}", self.variables());
         let or_unlocked = |init: String| match may_unlock {
             true => format!(
-                "{init} >/ebb/init.log 2>&1 && cat /ebb/init.log || {{ rm -rf {LOCK_FILE} .terraform/providers; {init}; }}"
+                "{init} >/ebb/init.log 2>&1 && cat /ebb/init.log || {{ _is_unlocked=1; rm -rf {LOCK_FILE} .terraform/providers; {init}; }}"
             ),
             false => init,
         };
@@ -88,10 +96,10 @@ impl Commands<'_> {
                 let config = shell_words::join(
                     config.iter().map(|(key, value)| format!("-backend-config={key}={value}")),
                 );
-                format!("{found}{} || exit 1\n", or_unlocked(format!("{init} {config}")))
+                format!("{} || exit 1\n", or_unlocked(format!("{init} {config}")))
             }
             None => format!(
-                "{found}[ -z \"$TF_ENCRYPTION\" ] || {{\n\
+                "[ -z \"$TF_ENCRYPTION\" ] || {{\n\
                  echo 'Error: TF_ENCRYPTION is set, and ebb cannot manage encrypted state; use `state: own`'; exit 1; }}\n\
                  printf 'terraform {{\\n  backend \"http\" {{}}\\n}}\\n' >{BACKEND_OVERRIDE} || exit 1\n\
                  {} || exit 1\n{}",
@@ -103,7 +111,7 @@ impl Commands<'_> {
 
     /// The backend releases the lock only if it still has this id.
     pub fn unlock(&self, id: &str) -> String {
-        format!("run {} force-unlock -force -no-color -- {}\n", self.engine, quote(id))
+        format!("run {ENGINE} force-unlock -force -no-color -- {}\n", quote(id))
     }
 
     /// Stops before the plan if a backend that ebb has never used already holds resources.
@@ -121,9 +129,8 @@ impl Commands<'_> {
     pub fn plan(&self, destroy: bool) -> String {
         let mode = if destroy { "-destroy" } else { "" };
         format!(
-            "run {} plan {mode} -json -input=false -lock=false -refresh={} -detailed-exitcode -out=/ebb/out/{} {}\n\
+            "run {ENGINE} plan {mode} -json -input=false -lock=false -refresh={} -detailed-exitcode -out=/ebb/out/{} {}\n\
              case $? in 0) ;; 2) : >/ebb/out/{} ;; *) exit 1 ;; esac\n{}",
-            self.engine,
             self.refresh,
             files::PLAN,
             self.variables(),
@@ -138,9 +145,9 @@ impl Commands<'_> {
         } else {
             String::new()
         };
-        let (engine, plan, json) = (self.engine, files::PLAN, files::PLAN_JSON);
+        let (plan, json) = (files::PLAN, files::PLAN_JSON);
         format!(
-            "{condition} run {engine} show -json -no-color /ebb/out/{plan} >/ebb/out/{json} || exit 1\n"
+            "{condition} run {ENGINE} show -json -no-color /ebb/out/{plan} >/ebb/out/{json} || exit 1\n"
         )
     }
 
@@ -153,24 +160,22 @@ impl Commands<'_> {
         let is_older = minor.is_some_and(|minor: u32| minor < first_to_take_them);
         let variables = if is_older { String::new() } else { self.variables() };
         self.write(&format!(
-            "run {} apply -json -input=false {variables} /ebb/in/{}",
-            self.engine,
+            "run {ENGINE} apply -json -input=false {variables} /ebb/in/{}",
             files::PLAN
         ))
     }
 
     pub fn destroy(&self) -> String {
-        let Self { engine, refresh, .. } = self;
+        let Self { refresh, .. } = self;
         self.write(&format!(
-            "run {engine} destroy -json -input=false -auto-approve -refresh={refresh} {}",
+            "run {ENGINE} destroy -json -input=false -auto-approve -refresh={refresh} {}",
             self.variables()
         ))
     }
 
     /// One that cannot be imported does not keep the others from it.
     pub fn import<'a>(&self, resources: impl Iterator<Item = (&'a str, &'a str)>) -> String {
-        let import =
-            format!("run {} import -input=false -no-color {} --", self.engine, self.variables());
+        let import = format!("run {ENGINE} import -input=false -no-color {} --", self.variables());
         let imports = resources.map(|(address, id)| {
             format!("{import} {} {} >/dev/null || failed=1\n", quote(address), quote(id))
         });
@@ -179,21 +184,20 @@ impl Commands<'_> {
 
     /// Leaves the command's exit code in `$status`, and goes on whatever it is.
     fn write(&self, command: &str) -> String {
-        let Self { engine, .. } = self;
         let (errored, ended, state) = (files::ERRORED_STATE, files::ENDED, files::STATE);
         let mut script =
             format!("{command}\nstatus=$?\n[ $status -gt 1 ] || : >/ebb/out/{ended}\n");
         if self.own_backend.is_some() {
             script += &format!(
-                "[ ! -s {errored} ] || {{ {engine} state push {errored} && : >{errored}; }}\n\
-                 {engine} state pull >/ebb/out/{state} || {{ echo failed >/ebb/out/{state}; status=1; }}\n"
+                "[ ! -s {errored} ] || {{ {ENGINE} state push {errored} && : >{errored}; }}\n\
+                 {ENGINE} state pull >/ebb/out/{state} || {{ echo failed >/ebb/out/{state}; status=1; }}\n"
             );
         }
         script
     }
 
     fn pull_own_state(&self) -> String {
-        let pull = format!("run {} state pull >/ebb/out/{} || exit 1\n", self.engine, files::STATE);
+        let pull = format!("run {ENGINE} state pull >/ebb/out/{} || exit 1\n", files::STATE);
         self.own_backend.map(|_| pull).unwrap_or_default()
     }
 }

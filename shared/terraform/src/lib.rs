@@ -1,8 +1,10 @@
 //! Internal to ebb: all that it knows about Terraform and OpenTofu.
 
+mod attach;
 mod attributes;
 mod commands;
 mod diagnostic;
+pub mod engine_copy;
 mod hcl;
 mod mask;
 mod module;
@@ -13,6 +15,7 @@ mod state;
 mod transcript;
 mod values;
 
+pub use attach::{attach_script, attachable};
 pub use commands::{BACKEND_OVERRIDE, Commands, Engine, files};
 pub use mask::Mask;
 pub use module::{Backend, Module, Variable};

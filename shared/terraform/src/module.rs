@@ -25,6 +25,11 @@ pub struct Module {
     pub remote_modules: Remote,
     /// By local name: those that it declares, and those that its resources imply.
     pub providers: BTreeMap<String, Requirement>,
+    pub(crate) has_provider_block: bool,
+    pub(crate) has_provider_alias: bool,
+    pub(crate) has_provisioner: bool,
+    /// Those three, and the providers that resources imply, are not read from JSON files.
+    pub(crate) has_json: bool,
     pub backend: Option<Backend>,
     /// It has an `encryption` block, which makes its state opaque.
     pub encrypts_state: bool,
@@ -56,6 +61,12 @@ pub struct Backend {
 }
 
 impl Module {
+    /// Whether either engine would read a file of this name.
+    pub fn is_code(name: &str) -> bool {
+        let stem = name.strip_suffix(".json").unwrap_or(name);
+        stem.ends_with(".tf") || stem.ends_with(".tofu")
+    }
+
     /// The files of a folder that an engine reads, in the order it reads them.
     pub fn files_to_read(engine: Engine, names: &BTreeSet<String>) -> Vec<&str> {
         let is_read = |name: &&String| {
@@ -77,6 +88,7 @@ impl Module {
 
     pub fn add_file(&mut self, name: &str, text: &str) {
         if name.ends_with(".json") {
+            self.has_json = true;
             match serde_json::from_str(text) {
                 Ok(json) => self.add_json(&json),
                 Err(_) => self.has_errors = true,
@@ -103,6 +115,7 @@ impl Module {
     fn add_hcl(&mut self, body: Body<'_>) {
         for block in body.blocks() {
             let attribute = |name| block.body.attribute(name);
+            self.has_provisioner |= block.body.blocks().any(|inner| inner.kind == "provisioner");
             match (block.kind, block.labels.as_slice()) {
                 ("variable", [name]) => {
                     self.add_variable(
@@ -117,10 +130,12 @@ impl Module {
                     let text = |name| attribute(name).and_then(unquote);
                     self.add_module_call(text("source").as_deref(), text("version").as_deref())
                 }
-                ("resource" | "data" | "ephemeral", [kind, _]) => self.use_provider(
+                ("resource" | "data" | "ephemeral" | "action", [kind, _]) => self.use_provider(
                     attribute("provider").unwrap_or(kind.split('_').next().unwrap_or(kind)),
                 ),
                 ("provider", [name]) => {
+                    self.has_provider_block = true;
+                    self.has_provider_alias |= attribute("alias").is_some();
                     let required = self.providers.entry((*name).to_owned()).or_default();
                     required.version =
                         required.version.take().or(attribute("version").and_then(unquote));
@@ -138,7 +153,7 @@ impl Module {
                 ("encryption", _) => {
                     self.encrypts_state |= block.body.blocks().any(|inner| inner.kind == "state")
                 }
-                ("terraform", _) => self.add_hcl(block.body),
+                ("terraform" | "check", _) => self.add_hcl(block.body),
                 ("backend" | "cloud", labels) => {
                     let kind = labels.first().unwrap_or(&block.kind).to_string();
                     self.backend = Some(Backend { kind, settings: settings_of(block.body) });

@@ -53,6 +53,16 @@ impl Engine {
             .find(|engine| text.contains(&format!("provider \"{}/", engine.registry())))
     }
 
+    /// `HOST/NAMESPACE/TYPE`, for a source that may leave out the first two.
+    pub(crate) fn address_of(self, source: &str) -> String {
+        let source = source.to_lowercase();
+        match source.matches('/').count() {
+            0 => format!("{}/hashicorp/{source}", self.registry()),
+            1 => format!("{}/{source}", self.registry()),
+            _ => source,
+        }
+    }
+
     fn registry(self) -> &'static str {
         match self {
             Self::Tofu => "registry.opentofu.org",
@@ -92,12 +102,7 @@ impl Wanted {
         }
         let mut all: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
         for (name, required) in modules.flat_map(|module| &module.providers) {
-            let source = required.source.as_ref().unwrap_or(name).to_lowercase();
-            let address = match source.matches('/').count() {
-                0 => format!("{}/hashicorp/{source}", engine.registry()),
-                1 => format!("{}/{source}", engine.registry()),
-                _ => source,
-            };
+            let address = engine.address_of(required.source.as_ref().unwrap_or(name));
             all.entry(address).or_default().extend(required.version.clone());
         }
         let all = all.into_iter().map(|(address, constraints)| Self {
@@ -163,11 +168,13 @@ impl Cached {
             .then(|| Self { locked, program: program.to_owned() })
     }
 
+    /// Where a step finds the program.
+    pub(crate) fn path(&self) -> String {
+        format!("{CACHE}/cache/mirror/{}", self.program)
+    }
+
     fn launcher(&self) -> String {
-        format!(
-            "#!/bin/sh\nexec {} \"$@\"\n",
-            quote(&format!("{CACHE}/cache/mirror/{}", self.program))
-        )
+        format!("#!/bin/sh\nexec {} \"$@\"\n", quote(&self.path()))
     }
 
     /// The `h1:` hash of a package that holds only the launcher.

@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use crate::{Worker, is_transient, source::Origin};
 
-const RESERVED_IDS: [&str; 2] = ["gc-", "webhook/"];
+const RESERVED_IDS: [&str; 2] = [request::GC_ID, request::WEBHOOK_ID];
 
 /// Read apart from the rest, so that even a refusal can name its request.
 #[derive(Deserialize)]
@@ -55,9 +55,7 @@ impl Worker {
         environment: &Environment,
         stored: StoredRequest,
     ) -> Result<Request> {
-        let body =
-            stored.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&stored.body).trim_ascii();
-        let body = if body.is_empty() { b"{}" } else { body };
+        let body = request::json_of(&stored.body);
         let id = parse::<Identified>(body).ok().and_then(|body| body.id);
         let is_id_short = check_short("the id", &id);
         let id = id.filter(|id| !id.is_empty() && is_id_short.is_ok());

@@ -7,7 +7,7 @@ mod ask;
 mod fingerprint;
 mod intake;
 pub mod metrics;
-pub mod outputs;
+
 mod policy;
 pub mod process;
 mod recovery;
@@ -15,7 +15,7 @@ pub mod secrets;
 mod serve;
 mod settings;
 mod source;
-pub mod state;
+
 mod step;
 mod tasks;
 

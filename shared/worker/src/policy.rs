@@ -28,8 +28,7 @@ impl Worker {
     ) -> Result<(), Refused> {
         let named =
             assignment.image.clone().map_or_else(|| settings.images(), |image| [image].into());
-        let mut named = named.iter().filter(|image| !image.is_empty());
-        named.try_for_each(|image| {
+        named.iter().try_for_each(|image| {
             self.check_policy(environment, |rule| rule.check_image(image, assignment.is_planning))
         })
     }

@@ -49,3 +49,9 @@ pub struct Settings {
     #[command(flatten)]
     pub broker: BrokerSettings,
 }
+
+impl Settings {
+    pub(crate) fn step_memory_bytes(&self) -> i64 {
+        i64::from(self.step_memory) << 20
+    }
+}

@@ -83,7 +83,9 @@ impl Broker {
                     message => message.unwrap(),
                 };
                 next = message.sequence + 1;
-                let text = String::from_utf8_lossy(&message.payload).into_owned();
+                // Records are compressed, and what outsiders read is not.
+                let bytes = zstd::decode_all(&*message.payload).unwrap_or(message.payload.into());
+                let text = String::from_utf8_lossy(&bytes).into_owned();
                 all.push(Stored {
                     subject: message.subject.to_string(),
                     time: message.time.into(),

@@ -165,6 +165,15 @@ impl Ebb {
         self.set(name, path.to_str().unwrap());
     }
 
+    /// Gives `app` a backend in the test cloud.
+    pub fn declare_backend(&self, key: &str) {
+        let address = format!("{}/data/{key}", self.cloud.url);
+        self.project.write(
+            "app/backend.tf",
+            &format!("terraform {{\n  backend \"http\" {{ address = \"{address}\" }}\n}}"),
+        );
+    }
+
     pub fn put_secret(&self, name: &str, value: &str) {
         fs::write(self.folder.path().join("secrets").join(name), format!("{value}\n")).unwrap();
     }

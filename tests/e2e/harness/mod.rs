@@ -85,6 +85,18 @@ pub fn results(report: &Value) -> String {
         .join(" ")
 }
 
+/// The arguments that apply a report's plan.
+pub fn apply(report: &Value) -> String {
+    let text = |key: &str| report[key].as_str().unwrap();
+    format!("apply {} --plan {}", text("environment"), text("plan"))
+}
+
+/// Indexing gives null for a missing key too.
+#[track_caller]
+pub fn assert_null(object: &Value, key: &str) {
+    assert_eq!(object.get(key), Some(&Value::Null), "{key} of {object}");
+}
+
 #[track_caller]
 pub fn assert_has(text: impl ToString, wanted: &str) {
     let text = text.to_string();

@@ -50,7 +50,7 @@ impl Session {
                 let made: Token = client
                     .post(
                         "/tokens",
-                        &NewToken { name, roles: role, environments: environment, ttl },
+                        &NewToken { environments: environment, ttl, ..NewToken::new(name, role) },
                     )
                     .await?;
                 print::note("Keep this token now: ebb stores only its hash.");

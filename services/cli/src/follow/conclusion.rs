@@ -63,9 +63,7 @@ fn errors(report: &Report) -> Vec<String> {
 fn verdict(report: &Report, status: Option<&EnvironmentStatus>) -> String {
     let name = &report.environment;
     let reason = report.reason.as_deref().unwrap_or_default();
-    let exist = match status
-        .map_or(0, |status| status.stacks.values().map(|stack| u64::from(stack.resources)).sum())
-    {
+    let exist = match status.map_or(0, EnvironmentStatus::resources) {
         1 => "1 resource exists".to_owned(),
         resources => format!("{resources} resources exist"),
     };

@@ -6,7 +6,7 @@ mod progress;
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use api::{Client, Frame, Receipt, WorkerInfo};
+use api::{Client, Frame, Receipt, WORKER_GRACE, WorkerInfo};
 pub use conclusion::conclusion;
 use futures_util::{StreamExt, stream};
 use lifecycle::Role;
@@ -21,8 +21,6 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::{Exit, arguments::Run, print};
 
-/// Long enough for a worker to be restarted.
-const WORKER_GRACE: Duration = Duration::from_secs(15);
 /// How often running times are drawn again.
 const TICK: Duration = Duration::from_millis(250);
 
@@ -73,10 +71,14 @@ impl Sent {
     /// With `may_queue` it is no error that no worker is running.
     pub async fn answer(&self, may_queue: bool) -> Result<Answer> {
         if self.receipt.is_repeat {
-            return Ok(Answer::Accepted(self.verb.run_kind().map(|_| self.receipt.run)));
+            return match self.verb.run_kind() {
+                Some(_) => Ok(Answer::Accepted(Some(self.receipt.run))),
+                None => Ok(self.answer_in("after=0").await?.unwrap_or(Answer::Accepted(None))),
+            };
         }
+        let coming = format!("follow=true&after={}", self.receipt.after);
         let role = tokio::select! {
-            answer = self.first_event() => return answer,
+            answer = self.answer_in(&coming) => return answer?.context("the server has ended its events"),
             role = self.missing_worker(if may_queue { Duration::ZERO } else { WORKER_GRACE }) => role,
         };
         let problem =
@@ -118,22 +120,21 @@ impl Sent {
         self.watch(run, Progress::new(verbose)).await
     }
 
-    async fn first_event(&self) -> Result<Answer> {
-        let Receipt { environment, request, after, .. } = &self.receipt;
-        let mut feed = self
-            .client
-            .feed(format!("/environments/{environment}/events?follow=true&after={after}"))
-            .await?;
-        loop {
-            let frame = feed.next().await?.context("the server has ended its events")?;
+    /// Looks through the events that `query` selects.
+    async fn answer_in(&self, query: &str) -> Result<Option<Answer>> {
+        let Receipt { environment, request, .. } = &self.receipt;
+        let mut feed =
+            self.client.feed(format!("/environments/{environment}/events?{query}")).await?;
+        while let Some(frame) = feed.next().await? {
             let Frame::Event(event) = frame else { continue };
             match event.event_type.as_str() {
                 _ if event.data.request.as_ref() != Some(request) => {}
-                "ebb.accepted" => return Ok(Answer::Accepted(event.data.run)),
-                "ebb.rejected" => return Ok(Answer::Rejected(Box::new(event.data))),
+                "ebb.accepted" => return Ok(Some(Answer::Accepted(event.data.run))),
+                "ebb.rejected" => return Ok(Some(Answer::Rejected(Box::new(event.data)))),
                 _ => {}
             }
         }
+        Ok(None)
     }
 
     /// Resolves once no worker has been there to take the request for `grace`.

@@ -13,12 +13,12 @@ use protocol::{
     StackName, Timestamp,
     event::Event,
     log::LogBatch,
-    report::{Changes, Report, RunResult, StackReport, StackResult},
+    report::{Changes, Report, RunKind, RunResult, StackReport, StackResult},
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(30);
 
-/// A shorter wait is not worth a line, unless it is for an apply that is being cancelled.
+/// A shorter wait is not worth a line, unless a destroy waits for what it has stopped.
 const BRIEF_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Progress {
@@ -132,8 +132,7 @@ impl Progress {
 
     pub fn update(&mut self, report: &Report) {
         self.width = report.stacks.keys().map(|name| name.as_str().len()).max().unwrap_or(0);
-        let is_telling = self.began.elapsed() >= BRIEF_WAIT
-            || report.reason.as_ref().is_some_and(|reason| reason.contains("the apply step"));
+        let is_telling = report.kind == RunKind::Destroy || self.began.elapsed() >= BRIEF_WAIT;
         if is_telling && report.result == RunResult::Running && self.reason != report.reason {
             self.pending.extend(
                 report.reason.clone().map(|reason| (report.environment.to_string(), reason)),

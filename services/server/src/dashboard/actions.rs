@@ -41,7 +41,6 @@ pub async fn confirm(
     let verb = Verb::parse(&action).ok_or_else(no_such_page)?;
     session.caller.check(role_for(verb), Some(&name))?;
     let status = existing(&session.store, &name).await?.describe();
-    let resources: u64 = status.stacks.values().map(|stack| u64::from(stack.resources)).sum();
     let (title, fields, buttons) = match verb {
         Verb::Cancel => (
             format!("Cancel the run in {name}?"),
@@ -60,7 +59,7 @@ pub async fn confirm(
         Verb::Destroy => (
             format!("Destroy {name}?"),
             html! {
-                p { "This stops whatever runs, and destroys " b { (render::count(resources, "resource")) } ". It cannot be undone." }
+                p { "This stops whatever runs, and destroys " b { (render::count(status.resources(), "resource")) } ". It cannot be undone." }
                 label for="name" { "Type " code { (name) } " to confirm" }
                 input #name name="name" autocomplete="off" autocapitalize="none" required autofocus;
             },

@@ -4,6 +4,7 @@ use axum::extract::Query;
 use maud::{Markup, html};
 use protocol::status::{EnvironmentStatus, Status};
 use serde::Deserialize;
+use store::Records;
 
 use super::{
     layout::{Failure, Page, badge},
@@ -36,8 +37,9 @@ pub fn labels(status: &EnvironmentStatus) -> Markup {
 }
 
 pub async fn page(session: Session, Query(filter): Query<Filter>) -> Result<Page, Failure> {
-    let (all, unreadable) = session.store.environments().await?;
-    let visible = all.iter().filter(|one| one.has_existed() && session.caller.reaches(&one.name));
+    let Records { environments, unreadable } = session.store.environments().await?;
+    let visible =
+        environments.iter().filter(|one| one.has_existed() && session.caller.reaches(&one.name));
     let found: Vec<_> = visible.map(|one| one.describe()).filter(|one| filter.takes(one)).collect();
     let main = html! {
         div.heading {
@@ -64,7 +66,7 @@ pub async fn page(session: Session, Query(filter): Query<Filter>) -> Result<Page
                             tr {
                                 td { a href={"/environments/" (one.environment)} { (one.environment) } }
                                 td { (badge(one.status)) }
-                                td.wide-only { (one.stacks.values().map(|stack| u64::from(stack.resources)).sum::<u64>()) }
+                                td.wide-only { (one.resources()) }
                                 td.wide-only { (render::age(one)) }
                                 td { (render::expiry(one)) }
                                 td.wide-only { (labels(one)) }

@@ -12,6 +12,7 @@ use protocol::{
     EnvironmentName, Shape, Timestamp,
     event::Event,
     report::{Refusal, Report, RunKind},
+    request::WEBHOOK_ID,
     status::Status,
 };
 use store::Delivery;
@@ -113,7 +114,7 @@ impl Forges {
             .data
             .request
             .as_deref()
-            .and_then(|id| id.strip_prefix("webhook/")?.rsplit('/').next());
+            .and_then(|id| id.strip_prefix(WEBHOOK_ID)?.rsplit('/').next());
         let commit = match (from_webhook, self.store.past_request(&run.environment, run.run).await?)
         {
             (Some(commit), _) => Some(commit.to_owned()),

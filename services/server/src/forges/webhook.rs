@@ -10,7 +10,7 @@ use axum::{
     http::{HeaderMap, StatusCode},
     routing::post,
 };
-use protocol::request::{self, Verb};
+use protocol::request::{self, Verb, WEBHOOK_ID};
 use serde_json::{Value, json};
 use store::Sender;
 
@@ -86,7 +86,7 @@ impl Forges {
             caller: Caller::trusted(Sender::Proven(by.clone())),
             name,
         };
-        let id = Some(format!("webhook/{order}/{}", commit.as_deref().unwrap_or("closed")));
+        let id = Some(format!("{WEBHOOK_ID}{order}/{}", commit.as_deref().unwrap_or("closed")));
         let Some(commit) = commit else {
             return call
                 .submit(

@@ -1,5 +1,7 @@
 //! Reading the result out of a container that has exited.
 
+use std::{fs::File, path::Path};
+
 use anyhow::{Context as _, Result};
 use lifecycle::{Action, Attempt, Input, Outcome, Refused, Shelf, StepResult, Writer};
 use protocol::{EnvironmentName, StackName, Value, report::Refusal, status::Unaccounted};
@@ -11,7 +13,12 @@ use super::{
     context::{Context, StackContext, Subject},
     watch::{Exit, creations},
 };
-use crate::{Worker, outputs, state};
+use crate::{Worker, blocking};
+
+async fn read_state(path: &Path) -> Result<StateFile> {
+    let file = File::open(path)?;
+    blocking(move || StateFile::read(file)).await
+}
 
 /// What a journal has and a state does not.
 pub fn missing_from(state: &StateFile, mut journal: Vec<Unaccounted>) -> Vec<Unaccounted> {
@@ -166,11 +173,11 @@ impl Worker {
             .filter(|path| path.metadata().is_ok_and(|file| file.len() > 0));
         let Some(path) = path else { return Ok(Rescue::Needless) };
         let (environment, attempt) = (&context.log.environment, context.log.attempt);
-        let (file, writer, rescue) = match state::read(&path).await {
+        let (file, writer, rescue) = match read_state(&path).await {
             Ok(file) => (file, Writer::Step(attempt), Rescue::Stored),
             Err(_) => (StateFile::default(), Writer::Unreadable(attempt), Rescue::Unreadable),
         };
-        let state = state::put(&self.store, &path, &file).await?;
+        let state = self.store.put_state(&path, &file).await?;
         let save = Input::SaveState { stack: stack.name.clone(), writer, state, ids: file.ids() };
         if self.store.decide(environment, save).await?.access(attempt) == lifecycle::Access::Later {
             return Err(
@@ -194,7 +201,7 @@ impl Worker {
         Ok(match results.file(files::STATE) {
             // The engine prints nothing for a backend that has no state yet.
             Some(path) if path.metadata()?.len() <= 1 => Some(StateFile::default()),
-            Some(path) => state::read(&path).await.ok(),
+            Some(path) => read_state(&path).await.ok(),
             None => None,
         })
     }
@@ -215,7 +222,7 @@ impl Worker {
         };
         let file = NamedTempFile::new()?;
         self.store.get_file(&state.file, file.path()).await?;
-        state::read(file.path()).await
+        read_state(file.path()).await
     }
 
     pub(super) async fn put_outputs(
@@ -224,7 +231,7 @@ impl Worker {
         stack: &StackContext,
         all: OutputMap,
     ) -> Result<lifecycle::Outputs> {
-        outputs::put(&self.store, all, &context.secrets, stack.outputs.as_ref()).await
+        Ok(self.store.put_outputs(all, &context.secrets, stack.outputs.as_ref()).await?)
     }
 }
 

@@ -96,7 +96,9 @@ impl Worker {
         let mut secrets = BTreeSet::from_iter(url.password().map(str::to_owned));
         let mut env = variables([
             ("EBB_ENVIRONMENT", environment.name.to_string()),
+            ("EBB_STACK", String::new()),
             ("EBB_RUN", step.run.to_string()),
+            ("EBB_COMMIT", String::new()),
             ("EBB_STEP", step.action.name().to_owned()),
             ("SECRETS", format!("git.{host}.token, .ca, .ssh-key and .known-hosts")),
             ("URL", source.url),
@@ -136,7 +138,7 @@ impl Worker {
             image: self.runner.pin(image).await?,
             inputs,
             context,
-            cache: None,
+            caches: Vec::new(),
         })))
     }
 

@@ -5,6 +5,7 @@
 
 mod collect;
 mod context;
+mod engine;
 mod fetch;
 mod image;
 mod lines;
@@ -26,7 +27,7 @@ pub(crate) use fetch::Repository;
 use lifecycle::{Action, Assignment, Attempt, Environment, Input, Outcome, Step, StepResult};
 use protocol::EnvironmentName;
 pub(crate) use providers::{FILLER_LABEL, KnownProviders};
-use runner::{Cache, CacheMount, Container, Inputs, Spec, State};
+use runner::{CacheMount, Container, Inputs, Spec, State};
 
 use crate::{Worker, is_transient};
 
@@ -38,7 +39,7 @@ struct Prepared {
     image: String,
     inputs: Inputs,
     context: Context,
-    cache: Option<Cache>,
+    caches: Vec<CacheMount>,
 }
 
 enum Preparation {
@@ -120,7 +121,7 @@ impl Worker {
 
     async fn create(
         &self,
-        Prepared { image, inputs, context, cache }: Prepared,
+        Prepared { image, inputs, context, caches }: Prepared,
     ) -> Result<(Container, Context)> {
         inputs.write(Context::FILE, serde_json::to_vec(&context)?)?;
         let spec = Spec {
@@ -129,12 +130,8 @@ impl Worker {
             image,
             labels: Labels::of(&context, &self.holder.worker),
             network: self.settings.step_network.clone(),
-            memory_bytes: i64::from(self.settings.step_memory) << 20,
-            cache: cache.map(|cache| CacheMount {
-                cache,
-                path: terraform::providers::CACHE,
-                is_writable: false,
-            }),
+            memory_bytes: self.settings.step_memory_bytes(),
+            caches,
             timeout: context.timeout.0,
             grace: context.grace.0,
         };

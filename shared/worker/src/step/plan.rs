@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result};
 use lifecycle::{Findings, PendingChanges, Plan, Purpose, Shelf};
 use project::{Planned, Settings};
 use protocol::status::Finding;
-use runner::Results;
+use runner::{Results, text_files};
 use terraform::{
     Mask, Module, PlanDetails, Remote, files,
     providers::{LOCK_FILE, read_lock},
@@ -19,34 +19,40 @@ use super::{
 };
 use crate::{Worker, blocking};
 
-fn file_in(stack: &StackContext, results: &Results, name: &str) -> Result<Option<String>> {
-    let wanted = Path::new(&stack.settings.folder).join(name);
-    Ok(results.workspace_files(|path| path == wanted)?.remove(&wanted))
+/// What `init` has left in the stack's folder.
+struct Installed {
+    lock: Option<String>,
+    /// A pinned module can call one that is not, and that shows only once it has been downloaded.
+    has_unpinned_module: bool,
 }
 
-/// A pinned module can call one that is not, and that shows only once it has been downloaded.
-fn has_unpinned_module(stack: &StackContext, results: &Results) -> Result<bool> {
-    let Some(index) = file_in(stack, results, terraform::MODULE_INDEX)? else { return Ok(false) };
-    let folders = Vec::from_iter(
-        terraform::downloaded_modules(&index)
-            .map(|folder| Path::new(&stack.settings.folder).join(folder)),
-    );
-    let is_code = |path: &Path| {
-        [".tf", ".tofu", ".tf.json"].iter().any(|kind| path.to_string_lossy().ends_with(kind))
-    };
-    let mut calls = Module::default();
-    for (path, text) in results.workspace_files(|path| {
-        is_code(path) && folders.iter().any(|folder| path.parent() == Some(folder))
-    })? {
-        calls.add_file(&path.to_string_lossy(), &text);
+impl Installed {
+    fn read(workspace: &Path, folder: &Path) -> Result<Self> {
+        let (lock, index) = (folder.join(LOCK_FILE), folder.join(terraform::MODULE_INDEX));
+        let files = text_files(workspace, |path| path == lock || path == index)?;
+        let downloaded =
+            files.get(&index).into_iter().flat_map(|index| terraform::downloaded_modules(index));
+        let downloaded = Vec::from_iter(downloaded.map(|module| folder.join(module)));
+        let is_downloaded = |path: &Path| {
+            Module::is_code(&path.to_string_lossy())
+                && downloaded.iter().any(|module| path.parent() == Some(module))
+        };
+        let mut calls = Module::default();
+        if !downloaded.is_empty() {
+            for (path, text) in text_files(workspace, is_downloaded)? {
+                calls.add_file(&path.to_string_lossy(), &text);
+            }
+        }
+        Ok(Self {
+            lock: files.get(&lock).cloned(),
+            has_unpinned_module: calls.remote_modules == Remote::Unpinned,
+        })
     }
-    Ok(calls.remote_modules == Remote::Unpinned)
 }
 
 /// The settings, with the providers fixed as the plan's lock file has them.
-fn planned_settings(stack: &StackContext, exit: &Exit, results: &Results) -> Result<Settings> {
-    let lock = file_in(stack, results, LOCK_FILE)?;
-    let locked = lock.as_deref().map_or(Some(Vec::new()), read_lock);
+fn planned_settings(stack: &StackContext, exit: &Exit, lock: Option<&str>) -> Settings {
+    let locked = lock.map_or(Some(Vec::new()), read_lock);
     let mut providers = Vec::new();
     for mut provider in locked.iter().flatten().cloned() {
         if !provider.hashes.is_disjoint(&stack.launchers) {
@@ -57,7 +63,7 @@ fn planned_settings(stack: &StackContext, exit: &Exit, results: &Results) -> Res
     let needs_init = locked.is_none_or(|locked| locked.len() > providers.len());
     let planned =
         Planned { engine_version: exit.transcript.summary().engine_version.clone(), needs_init };
-    Ok(Settings { providers, planned: Some(planned), ..stack.settings.clone() })
+    Settings { providers, planned: Some(planned), ..stack.settings.clone() }
 }
 
 impl Worker {
@@ -68,16 +74,13 @@ impl Worker {
         exit: &Exit,
         results: &Results,
     ) -> Result<Plan> {
+        let workspace = results.workspace().context("the step left no working directory")?;
+        let folder = stack.settings.folder.clone();
+        let installed = blocking(move || Installed::read(&workspace, folder.as_ref())).await?;
+        let settings = planned_settings(stack, exit, installed.lock.as_deref());
         let mut plan = Plan {
-            settings: self
-                .store
-                .put_json(Shelf::Private, &planned_settings(stack, exit, results)?)
-                .await?,
-            fingerprint: if has_unpinned_module(stack, results)? {
-                None
-            } else {
-                stack.fingerprint
-            },
+            settings: self.store.put_json(Shelf::Private, &settings).await?,
+            fingerprint: stack.fingerprint.filter(|_| !installed.has_unpinned_module),
             pending: None,
             outputs: None,
             json: None,

@@ -20,7 +20,7 @@ use super::{
     script::script,
     values::Resolved,
 };
-use crate::{Worker, blocking, outputs};
+use crate::{Worker, blocking};
 
 type Variables = BTreeMap<String, String>;
 
@@ -78,7 +78,10 @@ impl Worker {
         };
 
         let given = self.secrets_of(&environment.name, &settings, assignment.is_planning).await?;
-        let fingerprint = self.fingerprint(&settings, &given).await?;
+        let fingerprint = match step.action {
+            Action::Plan => self.fingerprint(&settings, &given).await?,
+            _ => None,
+        };
         let mut secrets: BTreeSet<_> =
             settings.sensitive.iter().chain(given.values()).cloned().collect();
         let mut env = settings.env.clone();
@@ -93,18 +96,22 @@ impl Worker {
         env.extend(
             self.add_files(&inputs, step.action, &assignment, &settings, &own_outputs).await?,
         );
-        let mut own_secrets: BTreeSet<_> = outputs::sensitive_text(&own_outputs).collect();
+        let mut own_secrets: BTreeSet<_> = sensitive_text(&own_outputs).collect();
         // A hook that prints the plan would print the values that the plan marks.
         if let Ok(json) = File::open(inputs.path(files::PLAN_JSON)) {
             own_secrets
                 .extend(blocking(move || Ok(PlanDetails::read(json)?.sensitive_values())).await?);
         }
-        let supply = match step.action {
-            Action::Hook(..) => Supply::default(),
-            _ => self.supply_providers(&image, &settings).await?,
+        let (supply, engine) = match step.action {
+            Action::Hook(..) => (Supply::default(), None),
+            _ => (
+                self.supply_providers(&image, &settings).await?,
+                self.supply_engine(&image, settings.engine).await?,
+            ),
         };
         supply.write(&inputs, &settings)?;
-        let script = script(step.action, &assignment, &settings, &supply)?;
+        let memory_bytes = self.settings.step_memory_bytes();
+        let script = script(step.action, &assignment, &settings, &supply, memory_bytes)?;
         ensure!(
             !script.contains('\0') && env.values().all(|value| !value.contains('\0')),
             "a setting holds a NUL byte"
@@ -133,7 +140,7 @@ impl Worker {
             image,
             inputs,
             context: Context { secrets, own_secrets, ..context },
-            cache: supply.cache,
+            caches: supply.cache.into_iter().chain(engine).collect(),
         })
     }
 
@@ -198,6 +205,14 @@ impl Worker {
         }
         Ok(Variables::new())
     }
+}
+
+fn sensitive_text(outputs: &OutputMap) -> impl Iterator<Item = String> {
+    outputs
+        .values()
+        .filter(|output| output.sensitive)
+        .flat_map(|output| &output.value)
+        .flat_map(|value| value.leaves())
 }
 
 pub(super) fn variables<const N: usize>(pairs: [(&str, String); N]) -> Variables {

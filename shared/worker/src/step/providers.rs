@@ -57,7 +57,8 @@ fn key_of(engine: Engine, wanted: &Wanted) -> Digest {
 /// What a step gets from the cache.
 #[derive(Default)]
 pub struct Supply {
-    pub cache: Option<Cache>,
+    /// None where it gets no provider.
+    pub cache: Option<CacheMount>,
     pub providers: Vec<Cached>,
     /// Whether that is all that the settings ask for.
     pub is_whole: bool,
@@ -115,7 +116,7 @@ impl Worker {
             wanted.iter().filter_map(|(key, _)| self.providers.get(&cache, *key)?).collect();
         Ok(Supply {
             is_whole: providers.len() == wanted.len(),
-            cache: (!providers.is_empty()).then_some(cache),
+            cache: (!providers.is_empty()).then(|| cache.at(CACHE)),
             providers,
         })
     }
@@ -126,7 +127,9 @@ impl Worker {
             if fill.wanted.is_empty() {
                 return Ok(());
             }
-            match self.runner.create(self.filler_spec(&fill)).await {
+            let name = format!("fill-{}", fill.cache.short_name());
+            let spec = self.filler_spec(name, &fill.image, fill.cache.clone().writable_at(CACHE));
+            match self.runner.create(spec).await {
                 Err(runner::Error::NameTaken) => {
                     tokio::time::sleep(Duration::from_millis(100)).await
                 }
@@ -155,15 +158,16 @@ impl Worker {
         Ok(())
     }
 
-    fn filler_spec(&self, Fill { cache, image, .. }: &Fill) -> Spec {
+    /// A container that may write to a cache.
+    pub(super) fn filler_spec(&self, name: String, image: &str, cache: CacheMount) -> Spec {
         Spec {
-            name: format!("fill-{}", cache.short_name()),
+            name,
             hostname: "ebb-fill".into(),
-            image: image.clone(),
+            image: image.to_owned(),
             labels: [(FILLER_LABEL.to_owned(), self.holder.worker.clone())].into(),
             network: self.settings.step_network.clone(),
-            memory_bytes: i64::from(self.settings.step_memory) << 20,
-            cache: Some(CacheMount { cache: cache.clone(), path: CACHE, is_writable: true }),
+            memory_bytes: self.settings.step_memory_bytes(),
+            caches: vec![cache],
             timeout: FILL_TIMEOUT,
             grace: Duration::from_secs(5),
         }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use lifecycle::{Action, Details, HookPoint, Purpose, StackAssignment};
 use project::Settings;
 use shell_words::quote;
-use terraform::{Commands, providers::Wanted};
+use terraform::{Commands, attach_script, providers::Wanted};
 
 use super::{
     prepare::hook_of,
@@ -16,6 +16,7 @@ pub fn script(
     assignment: &StackAssignment,
     settings: &Settings,
     supply: &Supply,
+    memory_bytes: i64,
 ) -> Result<String> {
     const SAVE_ALWAYS: &str = "save_workspace || [ $status != 0 ] || status=1\nexit $status\n";
     let commands = Commands {
@@ -60,9 +61,13 @@ pub fn script(
         .as_ref()
         .filter(|_| action.writes_state())
         .map(|id| commands.unlock(id));
-    Ok(set_up(&commands, has_plan && action.writes_state(), settings, supply)
-        + &unlock.unwrap_or_default()
-        + &work)
+    let mut set_up = set_up(&commands, has_plan && action.writes_state(), settings, supply);
+    if let Some(provider) =
+        supply.providers.iter().find(|one| Some(&one.locked.address) == settings.attached.as_ref())
+    {
+        set_up = attach_script(provider, memory_bytes, &set_up);
+    }
+    Ok([commands.find_engine(), set_up, unlock.unwrap_or_default(), work].concat())
 }
 
 /// Makes the folder ready for the engine.
