@@ -14,6 +14,7 @@ from typing import Any
 import nats
 
 from .broker import Broker, Json
+from .meters import process_cpu
 from .options import TOOLS, Options
 from .processes import Failure, docker, expect, free_port, run, running, wait_for
 
@@ -102,6 +103,10 @@ class Installation:
             problems = [line for line in log.read_text().splitlines() if '"INFO"' not in line]
             for line in problems[-10:]:
                 print(f"{log.stem}: {line}", file=sys.stderr)
+
+    def cpu(self) -> float:
+        """What the services and the broker have used so far."""
+        return sum(process_cpu(process.pid) for process in [*self.services.values(), self._nats])
 
     async def cli(self, *arguments: str | Path) -> str:
         return await run(self.programs / "ebb", *arguments, env=self.env)

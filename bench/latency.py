@@ -19,6 +19,9 @@ HOOK = 'echo "began $(date +%s.%N)"; sleep 600'
 # Lets the last sample's clean-up end, and keeps our own reads out of the time that is measured.
 PAUSE = 0.5
 
+# Docker's events, in order, as a step is launched.
+LAUNCH = ("create", "extract-to-dir", "start")
+
 
 async def docker_event(events: Process, environment: str, action: str) -> Json:
     assert events.stdout
@@ -45,10 +48,11 @@ async def hook_began(ebb: Installation, environment: str) -> float:
 async def sample(ebb: Installation, events: Process, name: str, source: Json) -> dict[str, float]:
     broker = ebb.broker
     await broker.request("up", name, {"source": source})
-    start = await docker_event(events, name, "start")
+    create, copy, start = [await docker_event(events, name, action) for action in LAUNCH]
     await asyncio.sleep(PAUSE)
     began = await hook_began(ebb, name)
     up = await broker.wait_for("EBB_REQUESTS", f"ebb.request.up.{name}")
+    accepted = await broker.wait_for("EBB_EVENTS", f"ebb.event.{name}.accepted")
     started = await broker.wait_for("EBB_EVENTS", f"ebb.event.{name}.step-started")
 
     await broker.request("destroy", name, {})
@@ -60,6 +64,9 @@ async def sample(ebb: Installation, events: Process, name: str, source: Json) ->
     await asyncio.sleep(PAUSE)
 
     return {
+        "up, to its stored `accepted` event": accepted.time - up.time,
+        "up, to Docker's `create` event": create["timeNano"] / 1e9 - up.time,
+        "up, to its files being in the container": copy["timeNano"] / 1e9 - up.time,
         "up, to its stored `step-started` event": started.time - up.time,
         "up, to Docker's `start` event": start["timeNano"] / 1e9 - up.time,
         "up, to the hook's first command": began - up.time,
@@ -77,7 +84,7 @@ async def latency(options: Options) -> None:
         await ebb.cli("destroy", "seed")
         source = await ebb.uploaded_source("seed")
 
-        filters = (f"label=ebb.installation={ebb.id}", "event=start", "event=kill")
+        filters = (f"label=ebb.installation={ebb.id}", *(f"event={a}" for a in (*LAUNCH, "kill")))
         flags = (f"--since={time.time()}", *(f"--filter={filter}" for filter in filters))
         async with running("docker", "events", "--format={{json .}}", *flags) as events:
             await asyncio.sleep(PAUSE)

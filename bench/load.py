@@ -6,7 +6,7 @@ from nats.aio.msg import Msg
 
 from . import projects
 from .installation import installation
-from .meters import timed
+from .meters import machine_cpu, timed
 from .options import Options
 from .processes import Failure, expect, wait_for
 from .report import Table, duration, progress, ratio
@@ -18,6 +18,7 @@ async def burst(options: Options) -> None:
     async with installation(options) as ebb:
         broker = ebb.broker
         await ebb.up("seed", projects.single(ebb.folder / "project"))
+        await ebb.settle("seed")
         body = {"source": await ebb.uploaded_source("seed")}
         answers: dict[str, Msg] = {}
 
@@ -29,8 +30,10 @@ async def burst(options: Options) -> None:
 
         for kind in ("accepted", "rejected"):
             await broker.client.subscribe(f"ebb.event.*.{kind}", cb=note)
+        own_before, all_before = ebb.cpu(), machine_cpu()
         await asyncio.gather(*(broker.request("up", name, body) for name in names))
         await wait_for("an answer to every request", all_answered, timeout=600)
+        cpu = ebb.cpu() - own_before, machine_cpu() - all_before
         if rejected := [event for event in answers.values() if event.subject.endswith("rejected")]:
             raise Failure(f"{len(rejected)} requests were rejected: {rejected[0].data.decode()}")
 
@@ -44,8 +47,10 @@ async def burst(options: Options) -> None:
         "Raw ups for new environments, published at once, and timed from the first stored request "
         "to the last stored `accepted`. The workers run the first steps meanwhile."
     )
-    table = Table("burst", method, "requests", "accepted", "time", "a second")
-    table.row(len(names), len(accepted), duration(seconds), f"{len(names) / seconds:.0f}")
+    table = Table(
+        "burst", method, "accepted", "time", "a second", "ebb's and NATS's CPU", "all CPU"
+    )
+    table.row(len(accepted), duration(seconds), f"{len(names) / seconds:.0f}", *map(duration, cpu))
 
 
 async def time_ups(options: Options, grid: projects.Grid) -> tuple[float, float]:

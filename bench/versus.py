@@ -1,5 +1,6 @@
 """ebb and Terragrunt, in turn, on the same stacks."""
 
+import asyncio
 import json
 import shutil
 from collections import defaultdict
@@ -7,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from statistics import median
 
-from .installation import Installation, installation
+from .installation import STEP_IMAGE, Installation, installation
 from .meters import Cost, cost_of
 from .moto import Moto, moto
 from .options import ROOT, Options
@@ -56,6 +57,7 @@ class Match:
         self._ebb = ebb
         self.ours: dict[str, list[Cost]] = defaultdict(list)
         self.theirs: dict[str, list[Cost]] = defaultdict(list)
+        self.control_plane: dict[str, list[float]] = defaultdict(list)
         self.steps: dict[str, list[int]] = defaultdict(list)
 
     async def play(self, rounds: int, *turns: Turn) -> None:
@@ -64,9 +66,10 @@ class Match:
                 await turn(f"pr-{number}")
 
     async def ebb(self, work: str, verb: str, environment: str, *arguments: str | Path) -> None:
-        before = await self._ebb.steps_started(environment)
+        before, cpu_before = await self._ebb.steps_started(environment), self._ebb.cpu()
         command = self._ebb.cli(verb, environment, *arguments)
         cost = await cost_of(command, lambda: self._ebb.settle(environment))
+        self.control_plane[work].append(self._ebb.cpu() - cpu_before)
         self.steps[work].append(await self._ebb.steps_started(environment) - before)
         self.ours[work].append(cost)
         progress(f"ebb, {work}: {duration(cost.wall)}, CPU {duration(cost.cpu)}")
@@ -79,21 +82,20 @@ class Match:
     def print(self, title: str, method: str) -> None:
         walls, cpus = ("ebb", "Terragrunt", "ratio"), ("ebb CPU", "Terragrunt CPU", "ratio")
         method = f"Medians; rounds: {len(self.ours[COLD])}. {METHOD} {method}"
-        table = Table(title, method, "work", *walls, *cpus, "ebb's step-started events")
+        table = Table(title, method, "work", *walls, *cpus, "services' and NATS's CPU", "steps")
 
-        def row(work: str, ours: list[Cost], theirs: list[Cost], steps: list[int]) -> None:
+        def row(label: str, work: str, rounds: int | None = None) -> None:
+            both = self.ours[work][:rounds], self.theirs.get(work, self.theirs[COLD])[:rounds]
             cells: list[str] = []
             for field in ("wall", "cpu"):
-                a, b = (median(getattr(cost, field) for cost in costs) for costs in (ours, theirs))
+                a, b = (median(getattr(cost, field) for cost in costs) for costs in both)
                 cells += duration(a), duration(b), ratio(a, b)
-            table.row(work, *cells, max(steps))
+            control_plane = duration(median(self.control_plane[work][:rounds]))
+            table.row(label, *cells, control_plane, max(self.steps[work][:rounds]))
 
-        first = f"{COLD}, first round (empty cache)"
-        row(first, self.ours[COLD][:1], self.theirs[COLD][:1], self.steps[COLD][:1])
-        for work in (COLD, COLD_UNCHECKED, UNCHANGED, RELEASE, DESTROY):
-            if work in self.ours:
-                theirs = self.theirs[COLD if work == COLD_UNCHECKED else work]
-                row(work, self.ours[work], theirs, self.steps[work])
+        row(f"{COLD}, first round (empty cache)", COLD, rounds=1)
+        for work in self.ours:
+            row(work, work)
 
 
 def copy_shop(folder: Path, **settings: object) -> Path:
@@ -162,6 +164,16 @@ async def shop(options: Options) -> None:
         )
 
 
+async def run_empty_containers(count: int) -> None:
+    slots = asyncio.Semaphore(PARALLELISM)
+
+    async def run_one() -> None:
+        async with slots:
+            await docker("run", "--rm", "--network=host", STEP_IMAGE, "true")
+
+    await asyncio.gather(*(run_one() for _ in range(count)))
+
+
 async def wide(options: Options) -> None:
     grid = Grid(2, 2) if options.quick else Grid(5, 10)
     # Slots are for each worker, and here plans and applies overlap, so the two share the three.
@@ -189,3 +201,10 @@ async def wide(options: Options) -> None:
             f"Each tool runs at most {PARALLELISM} engines at once: ebb's planner has "
             f"{slots['planner']} slots, and its applier {slots['applier']}.",
         )
+
+    count = 2 * len(grid)
+    floor = await cost_of(run_empty_containers(count))
+    theirs_wall = median(cost.wall for cost in match.theirs[COLD])
+    method = "`docker run true`, once for each plan and each apply, with no files copied in or out."
+    table = Table("wide: Docker alone", method, "containers", "time", "over Terragrunt's", "CPU")
+    table.row(count, duration(floor.wall), ratio(floor.wall, theirs_wall), duration(floor.cpu))
