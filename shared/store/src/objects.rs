@@ -22,11 +22,30 @@ use uuid::Uuid;
 use crate::{Error, Result, Store, format, layout::Stream};
 
 const CHUNK: usize = 512 * 1024;
+/// Most objects are below this, and a stream's megabytes of buffers would cost more than they do.
+const SMALL: usize = 64 * 1024;
 
 impl Store {
-    pub async fn put(&self, shelf: Shelf, content: impl AsyncRead + Unpin) -> Result<Object> {
+    pub async fn put(&self, shelf: Shelf, mut content: impl AsyncRead + Unpin) -> Result<Object> {
         let name = Uuid::now_v7().simple().to_string();
         let subject = Stream::Objects(shelf).subject(&name);
+        let mut head = Vec::with_capacity(SMALL);
+        (&mut content).take(SMALL as u64).read_to_end(&mut head).await?;
+        let sha256 = if head.len() < SMALL {
+            self.append(shelf, &subject, 0, zstd::bulk::compress(&head, 0)?.into()).await?;
+            Digest::of(&head)
+        } else {
+            self.append_stream(shelf, &subject, head.chain(content)).await?
+        };
+        Ok(Object { name, shelf, sha256 })
+    }
+
+    async fn append_stream(
+        &self,
+        shelf: Shelf,
+        subject: &str,
+        content: impl AsyncRead + Unpin,
+    ) -> Result<Digest> {
         let (mut hash, mut last) = (Sha256::new(), 0);
         let content = InspectReader::new(content, |bytes| hash.update(bytes));
         let mut compressed = ZstdEncoder::new(BufReader::with_capacity(CHUNK, content));
@@ -34,10 +53,10 @@ impl Store {
             let mut chunk = Vec::new();
             (&mut compressed).take(CHUNK as u64).read_to_end(&mut chunk).await?;
             let is_last = chunk.len() < CHUNK;
-            last = self.append(shelf, &subject, last, chunk.into()).await?;
+            last = self.append(shelf, subject, last, chunk.into()).await?;
             if is_last {
                 drop(compressed);
-                return Ok(Object { name, shelf, sha256: Digest(hash.finalize().into()) });
+                return Ok(Digest(hash.finalize().into()));
             }
         }
     }
