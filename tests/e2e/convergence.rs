@@ -177,3 +177,24 @@ fn a_plan_that_loosens_approval_does_not_loosen_it_for_its_own_second_apply() {
     ebb.exits(3, &apply(&ebb.json("plan pr-1")));
     assert_eq!(ebb.steps("pr-1").iter().filter(|step| *step == "app:apply").count(), 1);
 }
+
+#[test]
+fn a_background_check_that_cannot_plan_says_why() {
+    let ebb = Ebb::start("tofu");
+    let module = r#"resource "terraform_data" "made" {}
+        data "external" "only_once" {
+          program = ["sh", "-c", "curl -fsS $CLOUD/data/once"]
+        }"#;
+    let hook = "curl -fsS -d broken $CLOUD/data/once";
+    ebb.cloud.put("once", "{}");
+    ebb.project.write("app/main.tf", module).manifest(&format!(
+        "converge: report\nstacks: {{app: {{hooks: {{after_apply: ['{hook}']}}}}}}"
+    ));
+    ebb.ok("up pr-1 --id up");
+    let failure = wait_for("the check to fail", || {
+        ebb.events("pr-1", "step-finished").into_iter().find(|data| data["outcome"] == "failed")
+    });
+    assert_eq!((&failure["request"], &failure["step"]), (&json!("up"), &json!("plan")));
+    assert_has(&failure["reason"], "data.external.only_once");
+    assert_eq!(ebb.status("pr-1")["status"], "ready");
+}

@@ -199,7 +199,11 @@ fn only_a_failed_lookup_makes_a_dependent_wait() {
     ebb.project.stacks(&["base"]).manifest("stacks: {base: , app: {depends_on: [base]}}");
     ebb.project.write("app/main.tf", r#"data "external" "lookup" { program = ["false"] }"#);
     assert_eq!(results(&ebb.json("plan pr-1")), "app=waiting base=planned");
-    ebb.project.write("app/main.tf", "output \"x\" { value = var.undeclared }");
+    let empty = r#"data "external" "lookup" { program = ["echo", "{}"] }
+        output "x" { value = data.external.lookup.result.id }"#;
+    ebb.project.write("app/main.tf", empty);
+    assert_eq!(results(&ebb.json("plan pr-1")), "app=waiting base=planned");
+    ebb.project.write("app/typo.tf", "output \"y\" { value = var.undeclared }");
     assert_eq!(results(&ebb.report(1, "plan pr-1")), "app=failed base=planned");
 }
 

@@ -21,7 +21,7 @@ fn assert_refused(ebb: &Ebb, arguments: &str, why: &str) {
 fn sources_images_secrets_and_lifetimes_outside_the_policy_are_refused() {
     let ebb = under(
         "- {match: prod, sources: ['http://127.0.0.1:*/shop.git#refs/heads/main'], plan_sources: ['http://127.0.0.1:*/shop.git']}\n\
-         - {match: 'pr-*', images: ['tools/*'], secrets: ['PREVIEW_*'], default_ttl: 1h, max_ttl: 1d}\n\
+         - {match: 'pr-*', images: ['tools/*'], plan_images: ['ebb-step:*'], secrets: ['PREVIEW_*'], default_ttl: 1h, max_ttl: 1d}\n\
          - {match: brief, max_timeout: 1s}",
     );
     assert_refused(&ebb, "up other", "no rule matches the name other");
@@ -54,6 +54,8 @@ fn sources_images_secrets_and_lifetimes_outside_the_policy_are_refused() {
     let plan = ebb.json(&format!("plan prod --git http://{address}/shop.git --ref pr/42"));
     assert_eq!(ebb.json("show prod")["source"], format!("http://{address}/shop.git#pr/42"));
     assert_refused(&ebb, &apply(&plan), "does not take pr/42");
+    ebb.project.manifest("stacks: {app: {image: 'ebb-step:local'}}");
+    assert_refused(&ebb, &apply(&ebb.json("plan pr-1")), "the image ebb-step:local");
 
     ebb.project.manifest("stacks: {app: }");
     assert_refused(&ebb, "up pr-1 --ttl 2d", "1day at most");
@@ -128,18 +130,20 @@ fn a_protected_environment_goes_only_by_an_approved_plan() {
 }
 
 #[test]
-fn a_plan_from_before_a_stricter_policy_gets_no_secret_that_it_forbids() {
+fn a_plan_or_snapshot_from_before_a_stricter_policy_gets_no_secret_that_it_forbids() {
     let mut ebb = under("- {match: '*'}");
     ebb.put_secret("KEY", "value");
     ebb.project.manifest("secrets: [KEY]\nstacks: {app: }");
     let plan = ebb.json("plan pr-1");
+    ebb.ok("up pr-2");
     ebb.set_file(
         "EBB_POLICY",
         "version: 1\r\nenvironments:\r\n- match: '*'\r\n  secrets:\r\n  # - KEY\r\n",
     );
-    ebb.run_services(&["applier"]);
-    assert_has(ebb.exits(1, &apply(&plan)).stderr, "may not use the secret KEY");
-    ebb.cloud.assert_empty();
+    ebb.run_services(&["planner", "applier", "destroyer"]);
+    assert_refused(&ebb, &apply(&plan), "may not use the secret KEY");
+    assert_has(ebb.exits(1, "destroy pr-2").stderr, "may not use the secret KEY");
+    assert_eq!(ebb.cloud.things(), ["pr-2/app"]);
 
     ebb.set_file("EBB_POLICY", "version: 1\nenvironments:\n- {match: prod, protected: true}");
     assert!(!ebb.try_service("applier", &[]));
@@ -153,4 +157,15 @@ fn a_repeat_of_a_refused_request_is_refused() {
     for _ in 0..2 {
         assert_has(ebb.exits(1, "extend pr-1 --keep --id once").stderr, "at most");
     }
+}
+
+#[test]
+fn a_name_that_no_rule_matches_any_more_can_still_be_destroyed() {
+    let mut ebb = under("- {match: '*'}");
+    ebb.ok("up dev");
+    ebb.set_file("EBB_POLICY", "version: 1\nenvironments:\n- {match: prod}");
+    ebb.run_services(&["planner", "applier", "destroyer"]);
+    assert_refused(&ebb, "up dev", "no rule matches");
+    ebb.ok("destroy dev");
+    ebb.cloud.assert_empty();
 }

@@ -8,10 +8,11 @@ use protocol::{
     status::Status,
 };
 
-use crate::{DestroyOptions, Environment, run::Job};
+use crate::{DestroyOptions, Environment, lifetime::Age, run::Job};
 
 /// How long an order mark outlives its environment, whatever the retention.
 const MARK_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
+const ASK_AGAIN: Duration = Duration::from_secs(6 * 3600);
 
 /// gc's settings.
 #[derive(Clone, Copy, Debug)]
@@ -63,14 +64,16 @@ impl Environment {
         if let Some(retry) = self.retry.as_ref().filter(|_| !self.rules.protect) {
             let why = format!("its destroy has failed {} times", retry.failures);
             let is_due = now >= retry.due_at(collection.first_retry) && !self.is_being_changed();
-            return self.destroy_chore(Cause::Retry, why, retry.options.clone()).filter(|_| is_due);
+            return self
+                .destroy_chore(Cause::Retry, why, retry.options.clone(), now)
+                .filter(|_| is_due);
         }
         // An up that is not confirmed yet may make this one the newest again.
         if let Some(newest) =
             self.superseder(groups).filter(|_| self.runs.iter().all(|run| run.intent.is_none()))
         {
             let why = format!("{newest} is newer in its group");
-            return self.destroy_chore(Cause::Group, why, DestroyOptions::default());
+            return self.destroy_chore(Cause::Group, why, DestroyOptions::default(), now);
         }
         if self.holds_off_expiry() {
             return None;
@@ -80,6 +83,7 @@ impl Environment {
                 Cause::Expiry,
                 format!("it expired at {expiry}"),
                 DestroyOptions::default(),
+                now,
             );
         }
         let is_due = self.drift.is_some_and(|every| now >= self.drift_checked_at + every.0);
@@ -108,12 +112,21 @@ impl Environment {
             .then_some(newest)
     }
 
-    fn destroy_chore(&self, cause: Cause, why: String, options: DestroyOptions) -> Option<Chore> {
-        let basis = self.basis()?;
+    fn destroy_chore(
+        &self,
+        cause: Cause,
+        why: String,
+        options: DestroyOptions,
+        now: Timestamp,
+    ) -> Option<Chore> {
+        let basis = self.basis().filter(|_| self.lifetime.age != Age::Over)?;
+        // An expiry lapses for any run that got in ahead, and the next must be no repeat of it.
+        let sequence = if cause == Cause::Expiry { self.cursor } else { basis.sequence };
+        // Nor must a refusal stand for good, since the policy may change.
+        let period = now.since(Timestamp::EPOCH).as_secs() / ASK_AGAIN.as_secs();
         let DestroyOptions { keep_going, skip_hooks, abandon, image } = options;
         let request = Destroy {
-            // With the cursor, it is no repeat of one that lapsed.
-            id: Some(format!("{GC_ID}{}-{}-{}", cause.as_str(), basis.run, self.cursor)),
+            id: Some(format!("{GC_ID}{}-{}-{sequence}-{period}", cause.as_str(), basis.run)),
             cause,
             decided_on: Some(basis),
             keep_going,

@@ -155,9 +155,9 @@ impl Environment {
         self.with_run(step.run, |environment, run| {
             if step.is_launched() {
                 let reason = match &result.outcome {
-                    Outcome::Failed(error) | Outcome::DataSourceFailed(error) => {
-                        Some(error.clone())
-                    }
+                    Outcome::Failed(error)
+                    | Outcome::DataSourceFailed(error)
+                    | Outcome::FailedAfterLookup(error) => Some(error.clone()),
                     _ => None,
                 };
                 let data = EventData { outcome: Some(word.into()), reason, ..EventData::default() };

@@ -149,6 +149,8 @@ impl Environment {
             RunResult::Refused if run.phase != Phase::Working => {}
             _ => {
                 self.settled = Status::DestroyFailed;
+                // One that was destroyed before exists again, so that gc retries.
+                self.lifetime.take_settings(Settings::default(), self.now());
                 let failures = self.retry.as_ref().map_or(0, |retry| retry.failures) + 1;
                 // An approved plan allows one try.
                 let options = run.job.destroy_options().cloned();

@@ -170,6 +170,8 @@ pub enum Outcome {
     Outdated,
     /// Reading a data source failed, and nothing else did.
     DataSourceFailed(String),
+    /// Something else failed after a data source was read, so perhaps on an empty answer.
+    FailedAfterLookup(String),
     /// The container was never started, so the step can be claimed again.
     NeverStarted,
     /// The stack's own backend is locked, in the name of an attempt of this environment.
@@ -194,6 +196,7 @@ impl Outcome {
             Self::Interrupted | Self::Killed | Self::NeverStarted => "cancelled",
             Self::Failed(_)
             | Self::DataSourceFailed(_)
+            | Self::FailedAfterLookup(_)
             | Self::Locked { .. }
             | Self::Refused(_) => "failed",
             Self::Vanished(_) => "lost",

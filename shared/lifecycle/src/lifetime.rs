@@ -111,8 +111,9 @@ impl Lifetime {
     }
 
     /// It holds resources that no up has made, so the first manifest must not make it expire.
-    pub(crate) fn establish(&mut self, now: Timestamp) {
+    pub(crate) fn establish(&mut self, sequence: u64, now: Timestamp) {
         self.take_settings(Settings::default(), now);
+        self.renewed_by = sequence;
         self.age = Age::Established;
     }
 

@@ -78,12 +78,15 @@ impl Environment {
     }
 
     pub(crate) fn emit_step(&mut self, kind: EventType, run: &Run, step: &Step, data: EventData) {
-        if run.job == Job::Check {
-            return;
-        }
+        let about = match run.job {
+            // A background check is heard of only when it fails.
+            Job::Check if data.reason.is_none() => return,
+            Job::Check => self.last_run_data(),
+            _ => run.event_data(),
+        };
         let data = EventData {
-            request: run.request.clone(),
-            run: Some(run.id),
+            request: about.request,
+            run: about.run,
             stack: step.stack.clone(),
             step: Some(step.action.name().to_owned()),
             step_id: Some(step.id.0),

@@ -81,15 +81,14 @@ impl Environment {
                 let is_emptied = stack.is_none_or(|stack| stack.condition == Condition::Emptied);
                 let has_resources = stack
                     .is_some_and(|s| s.resources > 0 || (s.backend().is_some() && !is_emptied));
-                let runs_hooks = runs_destroy_hooks && !is_emptied;
-                let has_hooks =
-                    !(hooks(BeforeDestroy).is_empty() && hooks(AfterDestroy).is_empty());
-                // A saved plan's working directory has been through `before_init` already.
-                let needs_set_up =
-                    work.plan.is_none() && (has_resources || (runs_hooks && has_hooks));
+                let before = only_if(runs_destroy_hooks && !is_emptied, hooks(BeforeDestroy));
+                let has_steps = has_resources
+                    || !before.is_empty()
+                    || (runs_destroy_hooks && !hooks(AfterDestroy).is_empty());
                 vec![
-                    only_if(needs_set_up, hooks(BeforeInit)),
-                    only_if(runs_hooks, hooks(BeforeDestroy)),
+                    // A saved plan's working directory has been through `before_init` already.
+                    only_if(has_steps && work.plan.is_none(), hooks(BeforeInit)),
+                    before,
                     only_if(has_resources, vec![Action::Destroy]),
                 ]
             }

@@ -107,7 +107,7 @@ impl Environment {
                 self.try_again(run, name, action, "released the lock that a dead step had left");
             }
             Outcome::Locked { error, .. } => run.work(name).fail(error),
-            Outcome::DataSourceFailed(error)
+            Outcome::DataSourceFailed(error) | Outcome::FailedAfterLookup(error)
                 if action == Action::Plan && self.awaits_unread_upstream(run, name) =>
             {
                 let work = run.work(name);
@@ -115,9 +115,9 @@ impl Environment {
                     Some(format!("it cannot be planned before its upstream stacks apply: {error}"));
                 (work.stage, work.workspace) = (Stage::Waiting, None);
             }
-            Outcome::Failed(error) | Outcome::DataSourceFailed(error) => {
-                self.fail(run, name, error)
-            }
+            Outcome::Failed(error)
+            | Outcome::DataSourceFailed(error)
+            | Outcome::FailedAfterLookup(error) => self.fail(run, name, error),
             Outcome::Refused(refused) => {
                 run.work(name).fail(refused.reason.clone());
                 if self.stop(run, &Ending::Refused(refused)) {
@@ -246,7 +246,7 @@ impl Environment {
     }
 
     /// A background check speaks for the run whose apply it checked.
-    fn last_run_data(&self) -> EventData {
+    pub(crate) fn last_run_data(&self) -> EventData {
         let (run, request) = (self.last_change, self.last_change_request.clone());
         EventData { run, request, ..EventData::default() }
     }

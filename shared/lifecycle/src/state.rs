@@ -112,7 +112,7 @@ impl Environment {
             stack.outputs = Some(*outputs);
             self.overtake_lost_steps(name);
             if state.resources > 0 {
-                self.lifetime.establish(self.now());
+                self.lifetime.establish(self.cursor, self.now());
             }
         }
 

@@ -113,11 +113,9 @@ impl<'a> Contents<'a> {
         let module = self.boundary.read_module(folder, engine)?.unwrap_or_default();
         let sources = module.local_modules.clone();
         self.modules.insert(key, module);
-        for source in sources {
+        for source in sources.values() {
             // One that is missing may be made by a hook. If not, the engine says so.
-            if let Some(module) =
-                self.take(folder, Path::new(&source))?.filter(|module| module.is_dir())
-            {
+            if let Some(module) = self.take(folder, source)?.filter(|module| module.is_dir()) {
                 self.take_modules(&module, engine)?;
             }
         }

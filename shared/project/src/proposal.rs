@@ -51,9 +51,9 @@ fn root_modules(top: &Path, boundary: &Boundary) -> Result<BTreeMap<PathBuf, Mod
             );
         }
     }
-    let calls = modules
-        .iter()
-        .flat_map(|(folder, module)| module.local_modules.iter().map(|source| folder.join(source)));
+    let calls = modules.iter().flat_map(|(folder, module)| {
+        module.local_modules.values().map(|source| folder.join(source))
+    });
     let called: BTreeSet<_> = calls.filter_map(|folder| folder.canonicalize().ok()).collect();
     let is_library = |folder: &Path| {
         folder.strip_prefix(top).is_ok_and(|path| path.iter().any(|part| part == "modules"))

@@ -88,7 +88,7 @@ impl Reading {
 /// A module call's own `source` leads only to files that are counted anyway.
 fn is_module_call(line: &str, contents: &Contents<'_>) -> bool {
     let line: String = line.split_whitespace().collect();
-    let mut sources = contents.modules.values().flat_map(|module| &module.local_modules);
+    let mut sources = contents.modules.values().flat_map(|module| module.local_modules.keys());
     sources.any(|source| {
         line.split_once(&format!("source=\"{source}\""))
             .is_some_and(|(before, after)| !is_suspect(before) && !is_suspect(after))

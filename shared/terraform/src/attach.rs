@@ -44,10 +44,11 @@ pub fn attach_script(provider: &Cached, memory_bytes: i64, meanwhile: &str) -> S
     // The engine and the provider together stay well within the step's limit.
     let soft_limit = memory_bytes / 8 * 3;
     format!(
-        "{}start_provider {} {soft_limit}\n{meanwhile}attach_provider {}\n",
+        "{}start_provider {} {soft_limit}\n{meanwhile}attach_provider {} {}\n",
         include_str!("attach.sh"),
         quote(&provider.path()),
         quote(&provider.locked.address),
+        quote(&provider.launcher_hash()),
     )
 }
 

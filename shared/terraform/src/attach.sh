@@ -23,9 +23,17 @@ show_crash() {
   done
 }
 
-# Argument: the provider's address. An `init` that has dropped the lock may have chosen another version.
+is_in_lock() {
+  while read -r _line; do
+    [ "$_line" != "\"$1\"," ] || return 0
+  done <.terraform.lock.hcl
+  return 1
+}
+
+# Arguments: the provider's address, and its launcher's hash. An engine checks no attached provider
+# against the lock, and `init` may have chosen another version.
 attach_provider() {
-  [ -n "$_provider" ] && [ -z "$_is_unlocked" ] || return 0
+  [ -n "$_provider" ] && is_in_lock "$2" || return 0
   IFS='|' read -r _ _version _network _socket _protocol _ <<END
 $(run sh -c 'read -r line && echo "$line"' <&3)
 END

@@ -87,7 +87,7 @@ impl Commands<'_> {
             format!("run {ENGINE} init -input=false -no-color -reconfigure {}", self.variables());
         let or_unlocked = |init: String| match may_unlock {
             true => format!(
-                "{init} >/ebb/init.log 2>&1 && cat /ebb/init.log || {{ _is_unlocked=1; rm -rf {LOCK_FILE} .terraform/providers; {init}; }}"
+                "{init} >/ebb/init.log 2>&1 && cat /ebb/init.log || {{ rm -rf {LOCK_FILE} .terraform/providers; {init}; }}"
             ),
             false => init,
         };

@@ -58,14 +58,19 @@ impl Diagnostic {
     }
 }
 
-pub fn locate(folder: &str, file: &str, line: impl std::fmt::Display) -> String {
+/// Resolves `.` and `..` by the text alone, as the engine does.
+pub fn clean(written: &Path) -> PathBuf {
     let mut path = PathBuf::new();
-    for component in Path::new(folder).join(file).components() {
+    for component in written.components() {
         match component {
             Component::CurDir => {}
             Component::ParentDir if path.file_name().is_some() => drop(path.pop()),
             other => path.push(other),
         }
     }
-    format!("{}:{line}", path.display())
+    path
+}
+
+pub fn locate(folder: &str, file: &str, line: impl std::fmt::Display) -> String {
+    format!("{}:{line}", clean(&Path::new(folder).join(file)).display())
 }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
     slice,
 };
 
@@ -10,6 +11,7 @@ use serde_json::Value as Json;
 
 use crate::{
     Engine, Remote,
+    diagnostic::clean,
     hcl::{Body, Document, top_level_blocks, unquote},
 };
 
@@ -19,8 +21,8 @@ pub struct Module {
     /// The variables that have a default.
     pub optional: BTreeSet<String>,
     pub outputs: BTreeSet<String>,
-    /// The `source` of each module call that is a local path.
-    pub local_modules: BTreeSet<String>,
+    /// The `source` of each module call that is a local path, and the path that the engine follows.
+    pub local_modules: BTreeMap<String, PathBuf>,
     /// The loosest of its other module calls.
     pub remote_modules: Remote,
     /// By local name: those that it declares, and those that its resources imply.
@@ -218,8 +220,11 @@ impl Module {
     fn add_module_call(&mut self, source: Option<&str>, version: Option<&str>) {
         match source.unwrap_or("${}") {
             source if source.contains("${") => self.remote_modules = Remote::Unpinned,
-            source if source.starts_with("./") || source.starts_with("../") => {
-                self.local_modules.extend([source.to_owned()])
+            source
+                if ["./", "../", ".\\", "..\\"].iter().any(|start| source.starts_with(start)) =>
+            {
+                let followed = clean(source.replace('\\', "/").as_ref());
+                self.local_modules.insert(source.to_owned(), followed);
             }
             source => self.remote_modules = self.remote_modules.max(Remote::of(source, version)),
         }
@@ -272,7 +277,7 @@ mod tests {
         assert!(!module.has_errors);
         assert_eq!(module.variables.keys().collect::<Vec<_>>(), ["list", "n"]);
         assert_eq!(module.variables["list"], Variable { takes_expression: true, sensitive: true });
-        assert_eq!(module.local_modules, ["../m".to_owned()].into());
+        assert_eq!(module.local_modules, [("../m".into(), "../m".into())].into());
         assert!(module.outputs.contains("o"));
         assert_eq!(module.backend.unwrap().settings["key"], "a/b");
     }
@@ -295,7 +300,7 @@ mod tests {
             "terraform": {"backend": {"gcs": {"prefix": "p"}}}}"#;
         module.add_file("main.tf.json", text);
         assert!(module.variables["a"].takes_expression);
-        assert!(module.local_modules.contains("./m"));
+        assert!(module.local_modules.contains_key("./m"));
         assert_eq!(module.backend.unwrap().kind, "gcs");
     }
 

@@ -37,6 +37,8 @@ pub struct Summary {
     pub creations: BTreeMap<String, Creation>,
     /// Whether the engine got as far as changing something.
     pub has_begun: bool,
+    /// Whether it has begun to read a data source.
+    pub has_looked_up: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -148,7 +150,8 @@ impl Transcript {
         let creates = matches!(subject.action.as_str(), "create" | "replace");
         match kind {
             "planned_change" => summary.planned = summary.planned + changes_of(&subject.action),
-            "apply_start" if subject.action != "read" => {
+            "apply_start" if subject.action == "read" => summary.has_looked_up = true,
+            "apply_start" => {
                 summary.has_begun = true;
                 if creates {
                     summary.creations.insert(address, Creation::default());

@@ -1,11 +1,13 @@
 //! Reading a request's body into what lifecycle is asked. Anything wrong becomes a refusal, so
 //! that no request can stall the ones behind it.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use lifecycle::{Ask, DestroyOptions, Environment, GitRef, Refused, Request, Settings, UpOptions};
 use project::Provenance;
 use protocol::{
-    RunId, limits,
+    RunId, StackName, limits,
     report::Refusal,
     request::{self, Cause, Variables, Verb},
 };
@@ -207,6 +209,9 @@ impl Worker {
                 None => Provenance::Upload,
             };
             self.check_policy(&origin.environment, |rule| rule.check_source(source, false))?;
+            let stacks: BTreeMap<StackName, project::Settings> =
+                self.store.get_json(&blueprint.settings).await?;
+            self.check_stacks(&origin.environment, stacks.values(), false)?;
             self.claim_backends(origin, blueprint).await?;
         }
         Ok(Ask::Apply { id: apply.plan, saved: saved.map(Box::new) })

@@ -20,6 +20,17 @@ impl Worker {
         self.rule(environment).ok().flatten().map(Rule::rules).unwrap_or_default()
     }
 
+    pub(crate) fn check_stacks<'a>(
+        &self,
+        environment: &EnvironmentName,
+        mut stacks: impl Iterator<Item = &'a Settings>,
+        is_plan: bool,
+    ) -> Result<(), Refused> {
+        self.check_policy(environment, |rule| {
+            stacks.try_for_each(|settings| rule.check_stack(settings, is_plan))
+        })
+    }
+
     pub(crate) fn check_images(
         &self,
         environment: &EnvironmentName,
@@ -28,7 +39,8 @@ impl Worker {
     ) -> Result<(), Refused> {
         let named =
             assignment.image.clone().map_or_else(|| settings.images(), |image| [image].into());
-        named.iter().try_for_each(|image| {
+        // The default image needs no rule.
+        named.iter().filter(|image| !image.is_empty()).try_for_each(|image| {
             self.check_policy(environment, |rule| rule.check_image(image, assignment.is_planning))
         })
     }

@@ -140,9 +140,7 @@ impl Worker {
         .await?;
         let settings: BTreeMap<_, _> =
             project.stacks.iter().map(|(name, stack)| (name, &stack.settings)).collect();
-        self.check_policy(&origin.environment, |rule| {
-            settings.values().try_for_each(|settings| rule.check_stack(settings, origin.is_plan))
-        })?;
+        self.check_stacks(&origin.environment, settings.values().copied(), origin.is_plan)?;
         let source = match origin.known_source(sha256) {
             Some(known) => known.clone(),
             // Whoever could upload it can also add to it, so a checked copy is kept.

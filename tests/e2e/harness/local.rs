@@ -4,7 +4,7 @@ use std::{env, ffi::OsString, fs, path::PathBuf, process::Command};
 
 use tempfile::TempDir;
 
-use super::{Ran, program, run, tool};
+use super::{Ran, process::clean_command, program, run, tool};
 
 pub struct Account {
     home: TempDir,
@@ -33,15 +33,9 @@ impl Account {
     }
 
     pub fn shell(&self, script: &str) -> Command {
-        let mut command = Command::new("bash");
-        for (name, _) in env::vars().filter(|(name, _)| name.starts_with("EBB_") || name == "CI") {
-            command.env_remove(name);
-        }
+        let mut command = clean_command("bash");
         command.args(["-euo", "pipefail", "-c", script]).current_dir(self.folder());
-        command
-            .env("PATH", &self.path)
-            .env("XDG_DATA_HOME", self.data().parent().unwrap())
-            .env("CHECKPOINT_DISABLE", "1");
+        command.env("PATH", &self.path).env("XDG_DATA_HOME", self.data().parent().unwrap());
         command
     }
 

@@ -1,6 +1,7 @@
 //! The programs under test, as child processes.
 
 use std::{
+    ffi::OsStr,
     fs,
     process::{Child, Command, Stdio},
 };
@@ -10,15 +11,22 @@ use tempfile::NamedTempFile;
 
 use super::wait_for;
 
-/// One of ebb's programs, with none of the developer's own settings.
-pub fn program(name: &str) -> Command {
-    let test = std::env::current_exe().unwrap();
-    let mut command = Command::new(test.ancestors().nth(2).unwrap().join(name));
+/// With none of the developer's own settings.
+pub fn clean_command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("EBB_")) {
         command.env_remove(name);
     }
+    command.env("CHECKPOINT_DISABLE", "1").env_remove("CI");
+    command
+}
+
+/// One of ebb's programs.
+pub fn program(name: &str) -> Command {
+    let test = std::env::current_exe().unwrap();
+    let mut command = clean_command(test.ancestors().nth(2).unwrap().join(name));
     // Nothing can be made under a file, so no test reaches the developer's own local stack.
-    command.env("CHECKPOINT_DISABLE", "1").env("XDG_DATA_HOME", test).env_remove("CI");
+    command.env("XDG_DATA_HOME", test);
     command
 }
 

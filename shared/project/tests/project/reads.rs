@@ -138,3 +138,16 @@ fn a_file_counts_behind_a_link_and_below_a_watched_folder_that_is_one() {
     symlink("../common/read.tf", linked.path().join("app/read.tf")).unwrap();
     assert!(sees_other_files(&watched) && sees_other_files(&linked));
 }
+
+#[test]
+fn a_local_module_is_found_however_the_engine_lets_its_path_be_written() {
+    for source in ["../m", "../m/", "..\\\\m", "./absent/../../m"] {
+        let main = format!("provider \"aws\" {{}}\nmodule \"m\" {{ source = \"{source}\" }}");
+        let folder = stack("watch: [none]", &main, &[]);
+        let before = settings_of(&folder, "same");
+        fs::write(folder.path().join("m/main.tf"), "provider \"aws\" {}\n").unwrap();
+        let after = settings_of(&folder, "same");
+        assert_ne!(before.files, after.files, "{source}");
+        assert!(before.attached.is_some() && after.attached.is_none(), "{source}");
+    }
+}

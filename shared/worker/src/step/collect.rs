@@ -69,6 +69,7 @@ fn failure_of(context: &Context, exit: &Exit, results: &Results) -> Option<Outco
         Some(errors) if transcript.only_data_sources_failed() => Outcome::DataSourceFailed(errors),
         Some(error) => match own_lock() {
             Some((id, holder)) => Outcome::Locked { id, holder, error },
+            None if transcript.summary().has_looked_up => Outcome::FailedAfterLookup(error),
             None => Outcome::Failed(error),
         },
         None if exit.code == 137 && results.workspace().is_none() => Outcome::Killed,
