@@ -21,7 +21,8 @@ fn a_bad_request_is_rejected_once_and_stalls_nothing() {
         ),
         ("apply", json!({"plan": "0".repeat(20)}).to_string(), "no saved plan"),
         ("destroy", json!({"order": -1}).to_string(), "cannot read the request"),
-        ("recover", json!({"forget": ["x".repeat(900_000)]}).to_string(), "xxx"),
+        ("recover", json!({"forget": ["x"]}).to_string(), "no environment named pr-1"),
+        ("recover", json!({"x".repeat(900_000): true}).to_string(), "unknown field `xxx"),
         ("explode", String::new(), "not a kind of request"),
     ];
     for (verb, body, _) in &cases {

@@ -139,8 +139,8 @@ fn fifty_cycles_leave_nothing_behind_after_one_retention() {
     let at_first = ebb.broker.storage();
 
     let up = ebb.hold_in_mid_apply("pr-0");
-    let volume =
-        docker(&["inspect", "--format", "{{(index .Mounts 0).Name}}", &ebb.containers()[0]]);
+    let anonymous = r#"{{range .Mounts}}{{if eq .Destination "/cache"}}{{.Name}}{{end}}{{end}}"#;
+    let volume = docker(&["inspect", "--format", anonymous, &ebb.containers()[0]]);
     ebb.cloud.allow("apply/pr-0/app");
     up.wait().exits(0);
     ebb.ok("destroy pr-0");

@@ -1,6 +1,6 @@
 //! The local stack's process: a broker beside it, and every service within it.
 
-use std::{fs, net::Ipv4Addr, time::Duration};
+use std::{collections::BTreeSet, fs, net::Ipv4Addr, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use clap::Parser;
@@ -74,6 +74,8 @@ async fn serve(
     listener: TcpListener,
 ) -> Result<()> {
     let store = set_up(&address).await?;
+    // A stack that was killed leaves heartbeats, which must not pass for this one's.
+    let stale = worker_names(&store).await?;
     let Inherited { gc, mut worker } = Inherited::try_parse_from(["ebb"])?;
     worker.step_image = worker.step_image.or(Some(default_image(runner).await.to_owned()));
     worker.secrets_dir = worker.secrets_dir.or(Some(home.folder.join("secrets")));
@@ -94,7 +96,7 @@ async fn serve(
     let server = server::serve(listener, settings, address.broker(), std::future::pending());
     tokio::select! {
         outcome = workers => outcome.map(drop),
-        outcome = async { tokio::try_join!(server, announce(home, &store, &address)) } => outcome.map(drop),
+        outcome = async { tokio::try_join!(server, announce(home, &store, &address, &stale)) } => outcome.map(drop),
     }
 }
 
@@ -111,8 +113,18 @@ async fn set_up(address: &Address) -> Result<Store> {
     bail!("nats-server does not answer")
 }
 
-async fn announce(home: &Home, store: &Store, address: &Address) -> Result<()> {
-    while store.live_workers().await?.len() <= Role::ALL.len() {
+async fn worker_names(store: &Store) -> Result<BTreeSet<String>> {
+    Ok(store.live_workers().await?.into_iter().map(|heartbeat| heartbeat.holder.worker).collect())
+}
+
+/// Only once every worker is there, since one that is still connecting would miss a signal to stop.
+async fn announce(
+    home: &Home,
+    store: &Store,
+    address: &Address,
+    stale: &BTreeSet<String>,
+) -> Result<()> {
+    while worker_names(store).await?.difference(stale).count() <= Role::ALL.len() {
         tokio::time::sleep(super::POLL).await;
     }
     fs::write(home.folder.join("address.json"), serde_json::to_vec(address)?)?;
