@@ -1,6 +1,7 @@
 """Time, CPU and memory, as the kernel counts them."""
 
 import asyncio
+import contextlib
 import os
 import re
 import time
@@ -47,6 +48,17 @@ def machine_cpu() -> float:
 def process_cpu(pid: int) -> float:
     user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) * TICK
+
+
+def docker_cpu() -> float:
+    """dockerd and containerd, with the helpers that mount, unpack and pack for them."""
+    ticks = 0
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            name, _, fields = stat.read_text().rpartition(")")
+            if name.endswith(("(dockerd", "(containerd")):
+                ticks += sum(map(int, fields.split()[11:15]))
+    return ticks * TICK
 
 
 def process_memory(pid: int, field: str) -> int:

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from .installation import STEP_IMAGE, Installation, installation
-from .meters import Cost, cost_of
+from .meters import Cost, cost_of, docker_cpu
 from .moto import Moto, moto
 from .options import ROOT, Options
 from .processes import docker, expect, run
@@ -58,6 +58,7 @@ class Match:
         self.ours: dict[str, list[Cost]] = defaultdict(list)
         self.theirs: dict[str, list[Cost]] = defaultdict(list)
         self.control_plane: dict[str, list[float]] = defaultdict(list)
+        self.docker: dict[str, list[float]] = defaultdict(list)
         self.steps: dict[str, list[int]] = defaultdict(list)
 
     async def play(self, rounds: int, *turns: Turn) -> None:
@@ -66,10 +67,12 @@ class Match:
                 await turn(f"pr-{number}")
 
     async def ebb(self, work: str, verb: str, environment: str, *arguments: str | Path) -> None:
-        before, cpu_before = await self._ebb.steps_started(environment), self._ebb.cpu()
+        before = await self._ebb.steps_started(environment)
+        cpu_before, docker_before = self._ebb.cpu(), docker_cpu()
         command = self._ebb.cli(verb, environment, *arguments)
         cost = await cost_of(command, lambda: self._ebb.settle(environment))
         self.control_plane[work].append(self._ebb.cpu() - cpu_before)
+        self.docker[work].append(docker_cpu() - docker_before)
         self.steps[work].append(await self._ebb.steps_started(environment) - before)
         self.ours[work].append(cost)
         progress(f"ebb, {work}: {duration(cost.wall)}, CPU {duration(cost.cpu)}")
@@ -82,7 +85,8 @@ class Match:
     def print(self, title: str, method: str) -> None:
         walls, cpus = ("ebb", "Terragrunt", "ratio"), ("ebb CPU", "Terragrunt CPU", "ratio")
         method = f"Medians; rounds: {len(self.ours[COLD])}. {METHOD} {method}"
-        table = Table(title, method, "work", *walls, *cpus, "services' and NATS's CPU", "steps")
+        shares = "services' and NATS's CPU", "Docker's CPU"
+        table = Table(title, method, "work", *walls, *cpus, *shares, "steps")
 
         def row(label: str, work: str, rounds: int | None = None) -> None:
             both = self.ours[work][:rounds], self.theirs.get(work, self.theirs[COLD])[:rounds]
@@ -90,8 +94,9 @@ class Match:
             for field in ("wall", "cpu"):
                 a, b = (median(getattr(cost, field) for cost in costs) for costs in both)
                 cells += duration(a), duration(b), ratio(a, b)
-            control_plane = duration(median(self.control_plane[work][:rounds]))
-            table.row(label, *cells, control_plane, max(self.steps[work][:rounds]))
+            for share in (self.control_plane, self.docker):
+                cells.append(duration(median(share[work][:rounds])))
+            table.row(label, *cells, max(self.steps[work][:rounds]))
 
         row(f"{COLD}, first round (empty cache)", COLD, rounds=1)
         for work in self.ours:
