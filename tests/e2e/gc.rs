@@ -164,6 +164,9 @@ fn fifty_cycles_leave_nothing_behind_after_one_retention() {
     docker(
         &[&["create"][..], &labels.each_ref().map(String::as_str), &[&image.name, "true"]].concat(),
     );
+    // As someone leaves one who removes a step's container by hand.
+    let stray = docker(&["volume", "create", "--label", &installation, "--label", "ebb.scratch"]);
+    assert!(ebb.volumes("ebb.scratch").contains(&stray));
 
     ebb.set("EBB_RETENTION", "2s").run_services(&["gc"]);
     let without_heartbeats = |mut storage: Vec<(String, u64, u64)>| {
@@ -174,6 +177,7 @@ fn fifty_cycles_leave_nothing_behind_after_one_retention() {
     });
     wait_until("the containers to be removed", || ebb.containers().is_empty());
     assert!(!docker(&["volume", "ls", "--quiet"]).contains(&volume));
+    wait_until("the steps' volumes to be removed", || ebb.volumes("ebb.scratch").is_empty());
 }
 
 #[test]

@@ -7,7 +7,7 @@ use axum::{
     response::Response,
 };
 use lifecycle::{Environment, HistoryEntry};
-use protocol::{EnvironmentName, RunId};
+use protocol::{EnvironmentName, RunId, report::Report};
 use store::Store;
 
 use crate::{
@@ -19,6 +19,8 @@ use crate::{
 
 /// Long enough for a worker to be restarted.
 pub const WORKER_GRACE: Duration = Duration::from_secs(15);
+/// Each look reads the whole record, so a large run is looked at less often.
+const REST_PER_STACK: Duration = Duration::from_millis(1);
 
 pub(crate) async fn progress(
     Call { store, name, .. }: Call,
@@ -37,7 +39,7 @@ pub(crate) async fn progress(
 async fn follow(store: Store, name: EnvironmentName, run: RunId, mut sink: Sink) -> Result<()> {
     let mut events = store.events(&name).after(sink.position.events);
     let mut logs = store.logs(&name, run, None).after(sink.position.logs);
-    let (mut shown, mut watch) = (None, WorkerWatch::default());
+    let (mut shown, mut watch) = (None::<Report>, WorkerWatch::default());
     loop {
         // Read first, so that no stack is shown to end before its events and log.
         let record = store.environment(&name).await?;
@@ -67,6 +69,8 @@ async fn follow(store: Store, name: EnvironmentName, run: RunId, mut sink: Sink)
             sink.send(Frame::Missing(role.to_string())).await;
         }
         sink.rest().await;
+        let stacks = shown.as_ref().map_or(0, |report| report.stacks.len());
+        tokio::time::sleep(REST_PER_STACK * stacks as u32).await;
     }
 }
 

@@ -76,6 +76,7 @@ impl Runner {
         let host_config = HostConfig {
             network_mode: spec.network,
             binds: Some(spec.caches.iter().map(CacheMount::bind).collect()),
+            mounts: self.is_on_fuse.then(|| vec![self.scratch_mount()]),
             memory: Some(spec.memory_bytes),
             memory_swap: Some(spec.memory_bytes),
             pids_limit: Some(PROCESS_LIMIT),

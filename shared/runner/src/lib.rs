@@ -7,6 +7,7 @@ mod cache;
 mod container;
 mod files;
 mod image;
+mod scratch;
 mod service;
 
 use std::collections::{BTreeMap, HashMap};

@@ -36,8 +36,11 @@ impl Worker {
         }
     }
 
-    pub(crate) async fn sweep_caches(&self) -> Result<()> {
+    pub(crate) async fn sweep_volumes(&self) -> Result<()> {
         loop {
+            if let Err(error) = self.runner.remove_stray_scratch().await {
+                tracing::warn!(%error, "cannot remove a step's volume");
+            }
             if let Err(error) = self.runner.remove_unused_caches().await {
                 tracing::warn!(%error, "cannot remove an unused provider cache");
             }

@@ -33,7 +33,7 @@ impl Worker {
 
         let live = async {
             tokio::select! {
-                outcome = async { tokio::try_join!(work, self.keep_lease(false), self.patrol(), self.sweep_caches()) } => outcome.map(drop),
+                outcome = async { tokio::try_join!(work, self.keep_lease(false), self.patrol(), self.sweep_volumes()) } => outcome.map(drop),
                 () = termination => self.leave().await,
             }
         };

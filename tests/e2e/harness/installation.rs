@@ -280,8 +280,13 @@ impl Ebb {
 
     /// The volumes of this installation's provider caches.
     pub fn caches(&self) -> Vec<String> {
-        let filter = format!("label=ebb.installation={}", self.installation);
-        docker(&["volume", "ls", "--quiet", "--filter", &filter])
+        self.volumes("ebb.image")
+    }
+
+    /// This installation's volumes that have a label.
+    pub fn volumes(&self, label: &str) -> Vec<String> {
+        let ours = format!("--filter=label=ebb.installation={}", self.installation);
+        docker(&["volume", "ls", "--quiet", &ours, &format!("--filter=label={label}")])
             .lines()
             .map(str::to_owned)
             .collect()
@@ -316,7 +321,7 @@ impl Drop for Ebb {
         for container in self.containers() {
             run(Command::new("docker").args(["rm", "--force", "--volumes", &container]));
         }
-        for volume in self.caches() {
+        for volume in self.volumes("ebb.installation") {
             run(Command::new("docker").args(["volume", "rm", &volume]));
         }
     }
