@@ -38,8 +38,11 @@ impl Worker {
 
     /// A request is cheap and may make a queued step needless, while a container takes the CPU.
     pub(crate) async fn let_requests_go_first(&self) {
-        let deadline = Instant::now() + PRECEDENCE;
-        while self.intake.available_permits() < REQUESTS_AT_ONCE / 2 && Instant::now() < deadline {
+        let taken = || REQUESTS_AT_ONCE - self.intake.available_permits();
+        let (deadline, mut most) = (Instant::now() + PRECEDENCE, REQUESTS_AT_ONCE / 2);
+        while taken() > most && Instant::now() < deadline {
+            // Once a burst has begun, a dip in it is not its end.
+            most = REQUESTS_AT_ONCE / 8;
             sleep(Duration::from_millis(50)).await;
         }
     }
