@@ -1,11 +1,6 @@
 //! Volumes that outlive steps. Each image has its own, so that no image can fill another's.
 
-use std::collections::HashMap;
-
-use bollard::{
-    models::VolumeCreateRequest,
-    query_parameters::{ListVolumesOptions, RemoveVolumeOptions},
-};
+use bollard::{models::VolumeCreateRequest, query_parameters::RemoveVolumeOptions};
 
 use crate::{Error, INSTALLATION_LABEL, Result, Runner};
 
@@ -82,10 +77,7 @@ impl Runner {
 
     /// Removes the caches of images that this engine no longer has, but no other installation's.
     pub async fn remove_unused_caches(&self) -> Result<()> {
-        let filters = HashMap::from([("label".to_owned(), vec![IMAGE_LABEL.to_owned()])]);
-        let listed =
-            self.docker.list_volumes(Some(ListVolumesOptions { filters: Some(filters) })).await?;
-        for volume in listed.volumes.unwrap_or_default() {
+        for volume in self.volumes(&[("label", &[IMAGE_LABEL])]).await? {
             let is_ours = volume
                 .labels
                 .get(INSTALLATION_LABEL)

@@ -12,7 +12,12 @@ mod service;
 
 use std::collections::{BTreeMap, HashMap};
 
-use bollard::{Docker, errors::Error as DockerError, query_parameters::ListContainersOptions};
+use bollard::{
+    Docker,
+    errors::Error as DockerError,
+    models::Volume,
+    query_parameters::{ListContainersOptions, ListVolumesOptionsBuilder},
+};
 pub use cache::{Cache, CacheMount};
 pub use container::{Container, Exit, Spec, State};
 pub use files::{Inputs, OVERLAY, Results, WORKSPACE, text_files};
@@ -82,6 +87,13 @@ impl Runner {
 
     pub async fn is_reachable(&self) -> bool {
         self.docker.ping().await.is_ok()
+    }
+
+    async fn volumes(&self, filters: &[(&str, &[&str])]) -> Result<Vec<Volume>> {
+        let filters: HashMap<_, _> =
+            filters.iter().map(|(key, all)| (*key, all.to_vec())).collect();
+        let options = ListVolumesOptionsBuilder::new().filters(&filters).build();
+        Ok(self.docker.list_volumes(Some(options)).await?.volumes.unwrap_or_default())
     }
 
     /// This installation's containers, running or not, with their labels.

@@ -1,10 +1,8 @@
 //! A volume for all of a step's files, since through FUSE each file of a source is dear.
 
-use std::collections::HashMap;
-
 use bollard::{
     models::{Mount, MountType, MountVolumeOptions},
-    query_parameters::{ListVolumesOptions, RemoveVolumeOptions},
+    query_parameters::RemoveVolumeOptions,
 };
 
 use crate::{Error, INSTALLATION_LABEL, Result, Runner};
@@ -27,13 +25,8 @@ impl Runner {
     /// A plain `docker rm` of a step leaves its volume, with the step's secrets in it.
     pub async fn remove_stray_scratch(&self) -> Result<()> {
         let ours = format!("{INSTALLATION_LABEL}={}", self.installation);
-        let filters = HashMap::from([
-            ("label".to_owned(), vec![ours, SCRATCH_LABEL.to_owned()]),
-            ("dangling".to_owned(), vec!["true".to_owned()]),
-        ]);
-        let listed =
-            self.docker.list_volumes(Some(ListVolumesOptions { filters: Some(filters) })).await?;
-        for volume in listed.volumes.unwrap_or_default() {
+        let stray = [("label", &[&ours, SCRATCH_LABEL][..]), ("dangling", &["true"])];
+        for volume in self.volumes(&stray).await? {
             let removed = self.docker.remove_volume(&volume.name, None::<RemoveVolumeOptions>);
             match removed.await.map_err(Error::from) {
                 Ok(()) | Err(Error::NotFound(_)) => {}
